@@ -1,0 +1,73 @@
+//! Object IDs and their text form.
+
+use core::{fmt, str::FromStr};
+
+records! {
+    /// The name of an object: 128 random bits, written as 32 hexadecimal digits.
+    #[derive(PartialOrd, Ord, Hash)]
+    pub struct ObjectId {
+        pub low: u64,
+        pub high: u64,
+    }
+}
+
+impl ObjectId {
+    /// Names no object. Where a call takes a view or a context, it stands for the caller's own.
+    pub const NONE: Self = Self { low: 0, high: 0 };
+
+    /// The ID, unless it is [`Self::NONE`].
+    pub fn some(self) -> Option<Self> {
+        (self != Self::NONE).then_some(self)
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}{:016x}", self.high, self.low)
+    }
+}
+
+/// The text was not 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ParseIdError;
+
+impl fmt::Display for ParseIdError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object ID is 32 hexadecimal digits")
+    }
+}
+
+impl core::error::Error for ParseIdError {}
+
+impl FromStr for ObjectId {
+    type Err = ParseIdError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIdError> {
+        if text.len() != 32 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(ParseIdError);
+        }
+        let number = u128::from_str_radix(text, 16).map_err(|_| ParseIdError)?;
+        Ok(Self { low: number as u64, high: (number >> 64) as u64 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+    use super::*;
+    use std::string::ToString;
+
+    #[test]
+    fn an_id_survives_its_text_form() {
+        let id = ObjectId { low: 0xa, high: 0xf000_0000_0000_0001 };
+        assert_eq!(id.to_string(), "f000000000000001000000000000000a");
+        assert_eq!(id.to_string().parse(), Ok(id));
+    }
+
+    #[test]
+    fn other_text_is_not_an_id() {
+        for text in ["", "12", "+000000000000001000000000000000a", "g000000000000001000000000000000a"] {
+            assert_eq!(text.parse::<ObjectId>(), Err(ParseIdError), "{text}");
+        }
+    }
+}

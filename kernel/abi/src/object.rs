@@ -1,0 +1,133 @@
+//! The arguments and results of the object calls.
+
+use crate::{Hold, ObjectId};
+
+flags! {
+    /// What a mapping requests, a range allows, or a context may do. The MMU cannot grant writing or executing
+    /// without reading, so a mapping gets nothing unless it gets `READ`.
+    Protection {
+        const READ = 1;
+        const WRITE = 2;
+        const EXECUTE = 4;
+        const READ_WRITE = 3;
+    }
+}
+
+numbered! {
+    /// What the kernel makes of an object.
+    Kind {
+        Data = 0,
+        View = 1,
+        /// A thread's state object. Only `ThreadSpawn` makes one.
+        Thread = 2,
+        Context = 3,
+    }
+}
+
+flags! {
+    /// An object's state, and the options of `ObjectCreate` and `ObjectDelete`.
+    ObjectFlags {
+        /// The object lasts only while a tie, a hold, an alias or a thread keeps it.
+        const DELETED = 1;
+        /// Its ID finds it only for views that hold it.
+        const HIDDEN = 2;
+        /// Its first page faults on every access.
+        const NULL_PAGE = 4;
+        /// Its first [`PUBLIC_WORDS`] words are part of its public record.
+        const PUBLIC_WORDS = 8;
+        /// The kernel counts its marked holds in the two words at [`MARK_COUNTS_OFFSET`], and wakes them.
+        const COUNT_MARKS = 16;
+    }
+}
+
+/// How many words an object with [`ObjectFlags::PUBLIC_WORDS`] shows to anyone who knows its ID.
+pub const PUBLIC_WORDS: usize = 8;
+/// Where an object with [`ObjectFlags::COUNT_MARKS`] keeps its counts of `MARK_0` and `MARK_1` holds.
+pub const MARK_COUNTS_OFFSET: u64 = 64;
+/// The most ranges that one copy-from list may have.
+pub const MAX_COPY_RANGES: u64 = 1024;
+/// The most ranges with their own protection or alias that one object may have.
+pub const MAX_RANGES: usize = 65_536;
+
+records! {
+    /// The part of an object's record that its owner sets.
+    pub struct Settings {
+        /// The rights of the owner context.
+        pub owner_rights: Protection,
+        /// The rights of every other context, before its grants.
+        pub default_rights: Protection,
+        /// Words that the kernel stores and does not read.
+        pub attributes: [u64; 4],
+    }
+
+    /// The argument of `ObjectCreate`.
+    pub struct CreateSpec {
+        /// A [`Kind`].
+        pub kind: u32,
+        pub flags: ObjectFlags,
+        pub settings: Settings,
+        /// A hold for the caller's view to take, or none.
+        pub hold: Hold,
+        pub reserved: u32,
+        /// An object to tie the new one to, or none.
+        pub anchor: ObjectId,
+        /// For a view: the view that its empty entries fall through to, or none.
+        pub parent: ObjectId,
+    }
+
+    /// One item of a copy-from list.
+    pub struct CopyRange {
+        pub source: ObjectId,
+        pub source_offset: u64,
+        pub target_offset: u64,
+        pub length: u64,
+    }
+
+    /// The argument of `ObjectRange`. Offsets and the length are whole pages.
+    pub struct RangeSpec {
+        /// A [`RangeOperation`].
+        pub operation: u32,
+        pub protection: Protection,
+        pub offset: u64,
+        pub length: u64,
+        /// For an alias: the object that the range shows.
+        pub target: ObjectId,
+        pub target_offset: u64,
+    }
+
+    /// An object's public record, the result of `ObjectStat`.
+    pub struct ObjectInfo {
+        pub id: ObjectId,
+        /// The owner context.
+        pub owner: ObjectId,
+        /// A [`Kind`].
+        pub kind: u32,
+        pub flags: ObjectFlags,
+        pub settings: Settings,
+        /// What the caller may do with the object, through its context and its view's holds.
+        pub caller_rights: Protection,
+        /// For a view: how many threads run in it or in its children.
+        pub threads: u32,
+        /// How many ties keep the object.
+        pub ties: u64,
+        /// How many pages have a frame.
+        pub resident_pages: u64,
+        pub public: [u64; PUBLIC_WORDS],
+    }
+}
+
+numbered! {
+    /// What `ObjectRange` does to a range.
+    RangeOperation {
+        /// Changes its protection and keeps its contents.
+        Protect = 0,
+        /// Frees its own pages: it reads as zeros again, or as its target if it is an alias.
+        Discard = 1,
+        /// Makes it a range of zeros with the given protection, ending any alias.
+        Reset = 2,
+        /// Makes it show the target's pages; writes reach the target.
+        AliasShared = 3,
+        /// Makes it show the target's pages; a write takes a private copy of its page.
+        AliasPrivate = 4,
+    }
+}

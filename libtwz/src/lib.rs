@@ -1,0 +1,12 @@
+//! The standard library of Licorice.
+
+#![no_std]
+
+pub use licorice_abi as abi;
+
+pub mod event;
+pub mod lock;
+pub mod mapping;
+pub mod stream;
+pub mod sys;
+pub mod view;
