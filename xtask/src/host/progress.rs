@@ -1,0 +1,160 @@
+//! Shows what long steps are doing, on standard error only.
+//!
+//! A terminal gets one live line for each step. Elsewhere a step prints a line when it starts, now and then
+//! while it runs, and when it ends. A step that had nothing to do leaves no trace.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::{process, terminal};
+
+/// How often a step reports where there is no live display.
+const HEARTBEAT: Duration = Duration::from_secs(20);
+/// How many lines of a failed command's output its error holds.
+const KEPT_LINES: usize = 400;
+
+static DISPLAY: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static VERBOSE: AtomicBool = AtomicBool::new(false);
+
+/// From now on, passes the output of every step through.
+pub fn be_verbose() {
+    VERBOSE.store(true, Ordering::Relaxed);
+}
+
+/// Prints `text` and a line break on standard error, whatever state the terminal is in.
+pub fn print(text: &str) {
+    let mut text = format!("{text}\n");
+    if terminal::garbles_standard_error() {
+        text = text.replace('\n', "\r\n");
+    }
+    // There is nowhere to report that standard error is closed.
+    let _ = DISPLAY.suspend(|| io::stderr().write_all(text.as_bytes()));
+}
+
+/// Prints a message of xtask's own.
+pub fn note(message: &str) {
+    print(&format!("xtask: {message}"));
+}
+
+/// One activity on the display.
+pub struct Step {
+    activity: String,
+    line: ProgressBar,
+    /// When the step last printed a line; `None` until it turns out to have work to do.
+    reported: Cell<Option<Instant>>,
+}
+
+impl Step {
+    /// A step with work to do.
+    pub fn start(activity: &str) -> Self {
+        let step = Self::tentative(activity);
+        step.announce();
+        step
+    }
+
+    /// A step that leaves no trace unless it is [announced](Self::announce).
+    pub fn tentative(activity: &str) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg:.dim}");
+        let line = DISPLAY.add(ProgressBar::new_spinner());
+        line.set_style(style.expect("the template is valid"));
+        Self { activity: activity.into(), line, reported: Cell::new(None) }
+    }
+
+    pub fn announce(&self) {
+        if self.reported.get().is_none() {
+            self.reported.set(Some(Instant::now()));
+            self.show("");
+            if DISPLAY.is_hidden() {
+                note(&format!("{} ...", self.activity));
+            }
+        }
+    }
+
+    /// Says what the step is doing right now.
+    pub fn show(&self, detail: &str) {
+        let detail = detail.trim();
+        if !DISPLAY.is_hidden() {
+            if self.line.prefix().is_empty() {
+                self.line.set_prefix(self.activity.clone());
+                self.line.enable_steady_tick(Duration::from_millis(120));
+            }
+            self.line.set_message(ending(detail).to_owned());
+        } else if self.reported.get().is_some_and(|reported| reported.elapsed() > HEARTBEAT) {
+            self.reported.set(Some(Instant::now()));
+            note(&format!("{} ({} s): {:.60}", self.activity, self.line.elapsed().as_secs(), ending(detail)));
+        }
+    }
+
+    /// Runs `command` as part of this step. If it fails, the error holds the end of its output.
+    pub fn run(&self, command: &mut Command) -> Result<()> {
+        self.run_watching(command, |line| self.show(line))
+    }
+
+    /// Like [`run`](Self::run), but `watch` decides what each line of output means for the display.
+    pub fn run_watching(&self, command: &mut Command, mut watch: impl FnMut(&str)) -> Result<()> {
+        let (reader, writer) = io::pipe()?;
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        let child = process::spawn_tied(command, libc::SIGTERM);
+        // The pipe cannot end while `command` holds its writers.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let mut child = child?;
+
+        let mut kept = VecDeque::new();
+        for line in BufReader::new(reader).split(b'\n').map_while(Result::ok) {
+            let line = String::from_utf8_lossy(&line).into_owned();
+            watch(&line);
+            if VERBOSE.load(Ordering::Relaxed) {
+                print(&line);
+                continue;
+            }
+            if kept.len() == KEPT_LINES {
+                kept.pop_front();
+            }
+            kept.push_back(line);
+        }
+        let status = child.wait()?;
+        let program = command.get_program().display();
+        ensure!(status.success(), "{program} ended with {status}\n{}", Vec::from(kept).join("\n"));
+        Ok(())
+    }
+
+    /// Ends a step that succeeded.
+    pub fn finish(self) {
+        if self.reported.get().is_some() {
+            note(&format!("{}: done in {:.1} s", self.activity, self.line.elapsed().as_secs_f32()));
+        }
+    }
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        self.line.finish_and_clear();
+        DISPLAY.remove(&self.line);
+    }
+}
+
+/// A short line whole, and of a long compiler command the last word, which names the file.
+fn ending(line: &str) -> &str {
+    if line.len() > 200 { line.rsplit(' ').next().unwrap_or(line) } else { line }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_command_reports_its_status_and_both_streams() {
+        let mut command = Command::new("sh");
+        command.args(["-c", "echo out; echo err >&2; exit 3"]);
+        let error = Step::tentative("testing").run(&mut command).unwrap_err();
+        assert_eq!(error.to_string(), "sh ended with exit status: 3\nout\nerr");
+    }
+}

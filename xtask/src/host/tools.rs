@@ -1,0 +1,201 @@
+//! The programs and files that xtask needs from the host: finding them, and installing what is missing.
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::cache::Cache;
+use super::progress::{self, Step};
+
+/// Something that a package of the host's distribution provides.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tool {
+    /// Program names to look for on the `PATH`, or absolute paths. Any one will do.
+    names: &'static [&'static str],
+    /// The package's name on Debian and Ubuntu.
+    pub package: &'static str,
+}
+
+const fn tool(names: &'static [&'static str], package: &'static str) -> Tool {
+    Tool { names, package }
+}
+
+pub const QEMU: Tool = tool(&["qemu-system-x86_64"], "qemu-system-x86");
+pub const GRUB_MKRESCUE: Tool = tool(&["grub-mkrescue", "grub2-mkrescue"], "grub-common");
+pub const GRUB_BIOS: Tool = tool(&["/usr/lib/grub/i386-pc", "/usr/share/grub2/i386-pc"], "grub-pc-bin");
+/// Needed only where Rust's standard library is built from source, for its unwinder.
+pub const CXX: Tool = tool(&["g++"], "g++");
+/// Needed only for a source that the distribution's archive does not have.
+pub const CURL: Tool = tool(&["curl"], "curl");
+
+/// What building the system takes.
+pub const BUILD: &[Tool] = &[
+    tool(&["gcc"], "gcc"),
+    tool(&["make"], "make"),
+    tool(&["strip"], "binutils"),
+    tool(&["addr2line"], "binutils"),
+    tool(&["patch"], "patch"),
+    tool(&["tar"], "tar"),
+    tool(&["gzip"], "gzip"),
+    tool(&["bzip2"], "bzip2"),
+    tool(&["/usr/include/linux/version.h"], "linux-libc-dev"),
+    CURL,
+];
+
+/// What `--boot grub` takes.
+pub const GRUB: &[Tool] = &[GRUB_MKRESCUE, GRUB_BIOS, tool(&["xorriso"], "xorriso")];
+
+impl Tool {
+    pub fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
+    pub fn find(&self) -> Option<PathBuf> {
+        self.names.iter().find_map(|name| match Path::new(name) {
+            path if path.is_absolute() => path.exists().then(|| path.into()),
+            _ => find_program(name),
+        })
+    }
+
+    /// Where the tool is, after installing it if need be.
+    pub fn path(&self) -> Result<PathBuf> {
+        require(&[*self])?;
+        self.find().with_context(|| format!("{} is missing", self.name()))
+    }
+}
+
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(is_program)
+}
+
+pub fn missing(tools: &[Tool]) -> Vec<Tool> {
+    tools.iter().copied().filter(|tool| tool.find().is_none()).collect()
+}
+
+/// The packages that provide `tools`, each once.
+pub fn packages(tools: &[Tool]) -> Vec<&'static str> {
+    let mut packages: Vec<_> = tools.iter().map(|tool| tool.package).collect();
+    packages.sort_unstable();
+    packages.dedup();
+    packages
+}
+
+/// How missing packages get installed.
+#[derive(Debug, PartialEq)]
+enum Remedy {
+    Install,
+    AskThenInstall,
+    TellCommand,
+    TellPackages,
+}
+
+struct Situation {
+    has_apt: bool,
+    has_sudo: bool,
+    is_root: bool,
+    on_terminal: bool,
+}
+
+impl Situation {
+    fn remedy(&self) -> Remedy {
+        match self {
+            Self { has_apt: false, .. } => Remedy::TellPackages,
+            Self { on_terminal: true, .. } if self.is_root || self.has_sudo => Remedy::AskThenInstall,
+            Self { is_root: true, .. } => Remedy::Install,
+            _ => Remedy::TellCommand,
+        }
+    }
+}
+
+/// Makes sure that `tools` are present, or fails with what to do about it.
+pub fn require(tools: &[Tool]) -> Result<()> {
+    let absent = missing(tools);
+    if absent.is_empty() {
+        return Ok(());
+    }
+    let situation = Situation {
+        has_apt: find_program("apt-get").is_some(),
+        has_sudo: find_program("sudo").is_some(),
+        // SAFETY: the call has no preconditions.
+        is_root: unsafe { libc::geteuid() } == 0,
+        on_terminal: io::stdin().is_terminal() && io::stderr().is_terminal(),
+    };
+    let names = absent.iter().map(Tool::name).collect::<Vec<_>>().join(", ");
+    let packages = packages(&absent);
+    let list = packages.join(" ");
+    let advice = format!("missing: {names}. As root, run: apt-get install {list}");
+    match situation.remedy() {
+        Remedy::TellPackages => {
+            bail!("missing: {names}. Install them with your package manager (Debian's packages: {list})")
+        }
+        Remedy::TellCommand => bail!(advice),
+        Remedy::AskThenInstall => {
+            progress::note(&format!("missing: {names}. Install {list} with apt-get? [Y/n]"));
+            let mut answer = String::new();
+            let answered = io::stdin().read_line(&mut answer)? > 0;
+            ensure!(answered && matches!(answer.trim().to_lowercase().as_str(), "" | "y" | "yes"), advice);
+        }
+        Remedy::Install => progress::note(&format!("missing: {names}")),
+    }
+    install(&packages, situation.is_root).context(advice)?;
+    if let Some(tool) = missing(tools).first() {
+        bail!("{} is still missing after installing {}", tool.name(), tool.package);
+    }
+    Ok(())
+}
+
+fn install(packages: &[&str], is_root: bool) -> Result<()> {
+    if !is_root {
+        // Asks for the password now, before the progress display takes over the terminal.
+        ensure!(Command::new("sudo").arg("-v").status()?.success(), "sudo refused");
+    }
+    let apt_get = || {
+        let mut command = Command::new(if is_root { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=600"]);
+        command
+    };
+    let step = Step::start(&format!("installing {}", packages.join(" ")));
+    let _lock = Cache::open()?.lock("apt", &step)?;
+    let install = || step.run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages));
+    if install().is_err() {
+        // The package lists may be missing or stale. A source that is out of reach may not be needed.
+        let _ = step.run(apt_get().arg("update"));
+        install()?;
+    }
+    step.finish();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const USER: Situation = Situation { has_apt: true, has_sudo: true, is_root: false, on_terminal: false };
+
+    #[test]
+    fn only_root_without_a_terminal_installs_unasked() {
+        assert_eq!(Situation { is_root: true, ..USER }.remedy(), Remedy::Install);
+        assert_eq!(Situation { is_root: true, on_terminal: true, ..USER }.remedy(), Remedy::AskThenInstall);
+        assert_eq!(Situation { on_terminal: true, ..USER }.remedy(), Remedy::AskThenInstall);
+    }
+
+    #[test]
+    fn whoever_cannot_install_is_told_what_to_do() {
+        assert_eq!(USER.remedy(), Remedy::TellCommand);
+        assert_eq!(Situation { has_sudo: false, on_terminal: true, ..USER }.remedy(), Remedy::TellCommand);
+        assert_eq!(Situation { has_apt: false, is_root: true, ..USER }.remedy(), Remedy::TellPackages);
+    }
+
+    #[test]
+    fn a_tool_is_present_under_any_of_its_names() {
+        let absent = tool(&["no-such-program", "/no/such/file"], "none");
+        assert_eq!(missing(&[tool(&["no-such-program", "sh"], "dash"), absent]), [absent]);
+    }
+}

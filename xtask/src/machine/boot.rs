@@ -1,0 +1,134 @@
+//! One boot, from QEMU's start to its end.
+//!
+//! Each of QEMU's streams has a thread that reads it. The calling thread only keeps time and cuts the power,
+//! so a time-out holds even while output is blocked.
+
+use std::fs::File;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::Result;
+
+use super::kernel_log::{self, CANNOT_BOOT, PANIC};
+use super::plan::Attempt;
+use super::qemu::{Qemu, Stop};
+use super::{Ending, Job, Options, Outcome, Output, link};
+use crate::build::Kernel;
+use crate::host::{join, progress};
+
+/// QEMU's status after the kernel writes a value to the debug-exit port.
+const fn debug_exit(value: i32) -> i32 {
+    value << 1 | 1
+}
+const PANIC_STATUS: i32 = debug_exit(0x3e);
+const CANNOT_BOOT_STATUS: i32 = debug_exit(0x3d);
+
+/// How long a guest that has finished its job may take to power off.
+const POWER_OFF_PATIENCE: Duration = Duration::from_secs(30);
+
+pub enum Event {
+    /// The guest's first process has spoken.
+    Up,
+    /// The guest has sent its exit status.
+    Finished,
+    Quit,
+    /// The conversation with the guest cannot go on.
+    LinkFailed,
+    QemuEnded,
+}
+
+pub struct Boot<'a> {
+    pub kernel: &'a Kernel,
+    pub initrd: &'a File,
+    pub options: &'a Options,
+    pub job: &'a Job,
+}
+
+/// What the timekeeper saw.
+#[derive(Default)]
+struct Watch {
+    boot_time: Option<Duration>,
+    /// Why the power must be cut, if it is for the timekeeper to say.
+    verdict: Option<Ending>,
+    ended_by_itself: bool,
+}
+
+impl Boot<'_> {
+    /// Boots, and gives up if the guest is not up within `patience`.
+    pub fn run(&self, attempt: Attempt, patience: Option<Duration>, output: &mut Output) -> Result<Outcome> {
+        let (mut qemu, streams) = Qemu::start(self.options, attempt, self.kernel, self.initrd)?;
+        let (sender, events) = mpsc::channel();
+        let (watch, mut log, summary, complaints) = thread::scope(|scope| {
+            let log = scope.spawn(|| {
+                let log = kernel_log::collect(streams.kernel_log, self.options.verbose);
+                let _ = sender.send(Event::QemuEnded);
+                log
+            });
+            let summary = scope.spawn(|| {
+                let summary = link::serve(streams.from_guest, streams.to_guest, self.job, output, &sender);
+                if summary.as_ref().map_or(true, |summary| summary.output_closed) {
+                    let _ = sender.send(Event::LinkFailed);
+                }
+                summary
+            });
+            let complaints = scope.spawn(|| io::read_to_string(streams.complaints).unwrap_or_default());
+            let watch = self.keep_time(&events, patience);
+            if !watch.ended_by_itself {
+                qemu.cut_power();
+            }
+            (watch, join(log), join(summary), join(complaints))
+        });
+        let (stop, mut summary) = (qemu.wait()?, summary?);
+        if self.options.verbose && !complaints.is_empty() {
+            progress::print(complaints.trim_end());
+        }
+
+        let ending = match (stop, watch.verdict, summary.status) {
+            (Stop::Other(status), ..) if status.code() == Some(PANIC_STATUS) => {
+                Ending::Panicked(kernel_log::symbolize(&kernel_log::cut(&mut log, PANIC), &self.kernel.file))
+            }
+            (Stop::Other(status), ..) if status.code() == Some(CANNOT_BOOT_STATUS) => {
+                Ending::CannotBoot(kernel_log::cut(&mut log, CANNOT_BOOT))
+            }
+            _ if summary.output_closed => Ending::OutputClosed,
+            (_, Some(Ending::Stalled), Some(status)) => {
+                summary.problems.push("the guest finished but did not power off".into());
+                Ending::Exited(status)
+            }
+            (_, Some(verdict), _) => verdict,
+            (Stop::PoweredOff, None, _) if watch.boot_time.is_none() => Ending::CannotBoot(format!(
+                "{CANNOT_BOOT}the guest powered off before its first process spoke"
+            )),
+            // `poweroff -f` goes straight to the kernel, so no status comes.
+            (Stop::PoweredOff, None, status) => Ending::Exited(status.unwrap_or(0)),
+            (Stop::Reset, None, _) => Ending::Reset,
+            (Stop::Other(status), None, _) => {
+                Ending::QemuFailed(format!("QEMU ended ({status})\n{complaints}").trim_end().into())
+            }
+        };
+        Ok(Outcome { ending, log, boot_time: watch.boot_time, problems: summary.problems })
+    }
+
+    /// Returns when QEMU has ended or must be made to.
+    fn keep_time(&self, events: &Receiver<Event>, patience: Option<Duration>) -> Watch {
+        let started = Instant::now();
+        let time_out = self.options.timeout.map(|timeout| (started + timeout, Ending::TimedOut));
+        let mut stall = patience.map(|patience| (started + patience, Ending::Stalled));
+        let mut watch = Watch::default();
+        loop {
+            let deadline = time_out.iter().chain(&stall).min_by_key(|(instant, _)| *instant);
+            let left = deadline
+                .map_or(Duration::MAX, |(instant, _)| instant.saturating_duration_since(Instant::now()));
+            match events.recv_timeout(left) {
+                Ok(Event::Up) => (watch.boot_time, stall) = (Some(started.elapsed()), None),
+                Ok(Event::Finished) if self.options.gdb => {}
+                Ok(Event::Finished) => stall = Some((Instant::now() + POWER_OFF_PATIENCE, Ending::Stalled)),
+                Ok(Event::QemuEnded) => return Watch { ended_by_itself: true, ..watch },
+                Ok(Event::LinkFailed) => return watch,
+                Ok(Event::Quit) => return Watch { verdict: Some(Ending::Quit), ..watch },
+                Err(_) => return Watch { verdict: deadline.map(|(_, ending)| ending.clone()), ..watch },
+            }
+        }
+    }
+}

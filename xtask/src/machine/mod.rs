@@ -1,0 +1,120 @@
+//! Boots a built system in QEMU and runs one job in it.
+//!
+//! [`run`] streams the job's output and [`capture`] collects it. Several threads may each run a machine.
+
+mod boot;
+mod get;
+mod grub;
+mod input;
+mod kernel_log;
+mod link;
+pub mod options;
+mod outcome;
+mod plan;
+mod qemu;
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use anyhow::{Context, Result};
+
+pub use self::get::Get;
+pub use self::input::Input;
+pub use self::options::Options;
+pub use self::outcome::{Ending, Outcome};
+use crate::build::Kernel;
+use crate::host::progress::{self, Step};
+use crate::host::{kvm, terminal, tools};
+use crate::image::Image;
+
+/// What the guest does before it powers off.
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// The argument for `sh -c`. Without one the shell reads commands from `input`.
+    pub command: Option<OsString>,
+    pub input: Input,
+    pub get: Vec<Get>,
+}
+
+/// Where the job's output goes.
+pub struct Output<'a> {
+    pub stdout: &'a mut (dyn Write + Send),
+    pub stderr: &'a mut (dyn Write + Send),
+}
+
+pub struct Captured {
+    pub outcome: Outcome,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Job {
+    /// `sh -c COMMAND`, with empty input.
+    pub fn exec(command: impl Into<OsString>) -> Self {
+        Self { command: Some(command.into()), input: Input::Bytes(Vec::new()), get: Vec::new() }
+    }
+
+    fn encode(&self) -> Result<Vec<u8>> {
+        let on_terminal = matches!(self.input, Input::Terminal);
+        let job = hostlink::Job {
+            command: self.command.clone().map(OsString::into_vec),
+            terminal: on_terminal.then(terminal::size),
+            terminal_type: env::var_os("TERM").filter(|_| on_terminal).map(OsString::into_vec),
+            paths: self.get.iter().map(|get| get.guest.as_os_str().as_bytes().to_vec()).collect(),
+        };
+        job.encode().context("a command or a path holds a zero byte")
+    }
+}
+
+/// Refuses options that cannot work on this host, so that the user need not wait for a build to hear it.
+pub fn check(options: &Options) -> Result<()> {
+    plan::attempts(options, kvm::probe()).map(drop)
+}
+
+/// Boots `kernel` with `image` as its root file system, and runs `job`. Whatever the guest does is an
+/// [`Outcome`]; an error means that the machine could not be started or talked to.
+pub fn run(
+    kernel: &Kernel,
+    image: &Image,
+    options: &Options,
+    job: &Job,
+    mut output: Output,
+) -> Result<Outcome> {
+    let attempts = plan::attempts(options, kvm::probe())?;
+    tools::require(&options.tools())?;
+    let mut image = image.clone();
+    image.add_file(hostlink::JOB_PATH, job.encode()?, 0o600)?;
+    let size = image.size();
+    options.check_room(size)?;
+    let boot = boot::Boot { kernel, initrd: &pack(&image)?, options, job };
+
+    let (last, earlier) = attempts.split_last().expect("there is at least one attempt");
+    for (attempt, next) in earlier.iter().zip(&attempts[1..]) {
+        let outcome = boot.run(*attempt, Some(attempt.patience(size)), &mut output)?;
+        if outcome.boot_time.is_some() || !attempt.is_to_blame_for(&outcome.ending) {
+            return Ok(outcome);
+        }
+        progress::note(&format!("with {attempt}: {}", outcome.ending));
+        progress::note(&format!("falling back to {next}"));
+    }
+    boot.run(*last, None, &mut output)
+}
+
+/// Like [`run`], but keeps the job's output.
+pub fn capture(kernel: &Kernel, image: &Image, options: &Options, job: &Job) -> Result<Captured> {
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let outcome = run(kernel, image, options, job, Output { stdout: &mut stdout, stderr: &mut stderr })?;
+    Ok(Captured { outcome, stdout, stderr })
+}
+
+/// The initrd, in a file without a name, so that it is gone however xtask ends.
+fn pack(image: &Image) -> Result<File> {
+    let step = Step::tentative("packing the initrd");
+    step.show("");
+    let file = tempfile::tempfile().context("cannot create a temporary file for the initrd")?;
+    image.write_archive(&file)?;
+    Ok(file)
+}

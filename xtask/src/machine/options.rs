@@ -1,0 +1,177 @@
+//! The virtual machine's configuration, as the command line spells it.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use crate::host::tools::{self, Tool};
+use crate::image;
+
+const MIB: u64 = 1 << 20;
+/// What the firmware, the kernel and the first programs need, apart from the initrd.
+const BASE_MEMORY: u64 = 32 * MIB;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Translation {
+    Auto,
+    #[value(hide = true)]
+    Ept,
+    Npt,
+    Composed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Accel {
+    Auto,
+    Kvm,
+    Tcg,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Boot {
+    Direct,
+    Grub,
+}
+
+/// The command line's word for `value`. The kernel and QEMU use the same ones.
+pub fn word(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+#[derive(Clone, Debug, Parser)]
+#[command(next_help_heading = "The machine")]
+#[group(id = "machine")]
+pub struct Options {
+    /// The number of CPUs [default: 2; with --icount, 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
+    pub smp: Option<u32>,
+    /// The memory, such as 512M or 4G
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_size)]
+    pub mem: u64,
+    /// Divide the memory and the CPUs among N nodes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=32))]
+    pub numa: Option<u32>,
+    /// The kernel's back end for address translation
+    #[arg(long, default_value = "auto")]
+    pub translation: Translation,
+    /// Run in hardware (kvm) or emulate (tcg)
+    #[arg(long, default_value = "auto")]
+    pub accel: Accel,
+    /// QEMU's CPU model [default: host under kvm; max,phys-bits=48 under tcg]
+    #[arg(long, value_name = "MODEL")]
+    pub cpu: Option<String>,
+    /// Load the kernel directly (PVH), or through GRUB on a CD image (multiboot2)
+    #[arg(long, default_value = "direct")]
+    pub boot: Boot,
+    /// Add a word to the kernel's command line, such as logical_slots=64 (repeatable)
+    #[arg(long = "kernel-arg", value_name = "ARG", value_parser = parse_kernel_word)]
+    pub kernel_args: Vec<String>,
+    /// Make guest time count instructions, for repeatable measurements (tcg, one CPU)
+    #[arg(long)]
+    pub icount: bool,
+    /// Cut the power this long after boot, and exit with 124
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub timeout: Option<Duration>,
+    /// Wait for gdb before the first instruction
+    #[arg(long)]
+    pub gdb: bool,
+    /// Show the kernel's log and the output of every build step
+    #[arg(long)]
+    pub verbose: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::parse_from(["run"])
+    }
+}
+
+impl Options {
+    pub fn cpus(&self) -> u32 {
+        self.smp.unwrap_or(if self.icount { 1 } else { 2 })
+    }
+
+    /// What the host needs for such a machine.
+    pub fn tools(&self) -> Vec<Tool> {
+        [&[tools::QEMU][..], if self.boot == Boot::Grub { tools::GRUB } else { &[] }].concat()
+    }
+
+    /// Refuses an initrd of `size` bytes that the machine could not hold along with its unpacked files.
+    pub fn check_room(&self, size: u64) -> Result<()> {
+        let shown = size.div_ceil(MIB);
+        ensure!(size <= image::MAX_SIZE, "the guest's files take {shown} MiB, and an initrd holds 1024 MiB");
+        let needed = (2 * size + BASE_MEMORY).div_ceil(MIB);
+        ensure!(
+            self.mem / MIB >= needed,
+            "the guest's files take {shown} MiB, and booting with them takes at least --mem {needed}M"
+        );
+        Ok(())
+    }
+}
+
+/// Bytes, in whole MiB. A bare number counts MiB, as it does for QEMU.
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let unit = match unit.to_ascii_uppercase().as_str() {
+        "K" | "KB" | "KIB" => 1 << 10,
+        "" | "M" | "MB" | "MIB" => MIB,
+        "G" | "GB" | "GIB" => 1 << 30,
+        "T" | "TB" | "TIB" => 1 << 40,
+        _ => return Err("expected a size such as 512M or 4G"),
+    };
+    let bytes = number.parse::<f64>().map_err(|_| "expected a size such as 512M or 4G")? * unit as f64;
+    if !(BASE_MEMORY as f64..=(1u64 << 46) as f64).contains(&bytes) {
+        return Err("expected between 32M and 64T");
+    }
+    Ok(bytes as u64 / MIB * MIB)
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= f64::from(u32::MAX));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a positive number of seconds")
+}
+
+/// Accepts only what means the same to the kernel, to QEMU and in GRUB's script.
+fn parse_kernel_word(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || !text.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,:/".contains(c)) {
+        return Err("expected one word of letters, digits and _-+=.,:/");
+    }
+    Ok(text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_machine_has_two_cpus_and_one_gibibyte() {
+        let options = Options::default();
+        assert_eq!((options.cpus(), options.mem), (2, 1 << 30));
+    }
+
+    #[test]
+    fn sizes_take_the_usual_units() {
+        for text in ["1536", "1536m", "1536MiB", "1.5G", "1572864K"] {
+            assert_eq!(parse_size(text), Ok(1536 * MIB), "{text}");
+        }
+    }
+
+    #[test]
+    fn nonsense_is_refused_while_parsing() {
+        let sizes = ["--mem=", "--mem=G", "--mem=1X", "--mem=-1G", "--mem=1M", "--mem=99999999999T"];
+        let times = ["--timeout=0", "--timeout=-1", "--timeout=nan", "--timeout=1e30"];
+        let others = ["--smp=0", "--numa=0", "--kernel-arg=a b", "--kernel-arg=a;halt", "--boot=pxe"];
+        for flag in [&sizes[..], &times, &others].concat() {
+            assert!(Options::try_parse_from(["run", flag]).is_err(), "{flag}");
+        }
+    }
+
+    #[test]
+    fn an_initrd_needs_twice_its_size_in_memory() {
+        let options = Options::default();
+        assert!(options.check_room(400 * MIB).is_ok());
+        assert!(options.check_room(600 * MIB).unwrap_err().to_string().ends_with("--mem 1232M"));
+        assert!(Options { mem: 8 << 30, ..options }.check_room(image::MAX_SIZE + 1).is_err());
+    }
+}

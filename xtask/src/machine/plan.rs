@@ -1,0 +1,141 @@
+//! Turns `auto` choices into the configurations to try, and decides when to move on to the next.
+//!
+//! Hardware differs more than the emulator does, so whatever goes wrong under KVM before the guest is up
+//! leads first to the `composed` back end and then to emulation. What the user chose is never changed.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::Ending;
+use super::options::{Accel, Options, Translation, word};
+use crate::host::kvm::{Kvm, NoKvm};
+
+/// The least number of bytes of initrd that a working guest unpacks in a second.
+const UNPACK_RATE: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attempt {
+    /// Never `auto`.
+    pub accel: Accel,
+    /// `auto` leaves the choice to the kernel.
+    pub translation: Translation,
+}
+
+impl Attempt {
+    /// How long to wait for the guest to come up, where there is something else to try.
+    pub fn patience(self, initrd_size: u64) -> Duration {
+        Duration::from_secs(if self.accel == Accel::Kvm { 10 } else { 30 } + initrd_size / UNPACK_RATE)
+    }
+
+    /// Whether another configuration might do better, after `ending` came before the guest was up.
+    pub fn is_to_blame_for(self, ending: &Ending) -> bool {
+        match ending {
+            Ending::Stalled | Ending::Reset => true,
+            // Under emulation these would only happen again, or else hide a fault in the kernel.
+            Ending::Panicked(_) | Ending::CannotBoot(_) | Ending::QemuFailed(_) => self.accel == Accel::Kvm,
+            Ending::Exited(_) | Ending::TimedOut | Ending::Quit | Ending::OutputClosed => false,
+        }
+    }
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "--accel {} --translation {}", word(self.accel), word(self.translation))
+    }
+}
+
+/// The configurations to try, best first; at least one. Fails if `options` cannot work on this host.
+pub fn attempts(options: &Options, kvm: Result<Kvm, NoKvm>) -> Result<Vec<Attempt>> {
+    let translations = match options.translation {
+        Translation::Ept => {
+            bail!("the ept back end is not available; use --translation auto, npt or composed")
+        }
+        Translation::Auto => vec![Translation::Auto, Translation::Composed],
+        chosen => vec![chosen],
+    };
+    if options.icount {
+        ensure!(options.accel != Accel::Kvm, "--icount needs --accel tcg");
+        ensure!(options.cpus() == 1, "--icount needs --smp 1: QEMU hangs with more CPUs");
+    }
+    let suits_kvm = |kvm: Kvm| kvm.nested_paging || options.translation != Translation::Npt;
+    let accels = match (options.accel, kvm) {
+        (Accel::Kvm, Err(reason)) => bail!("KVM is not usable: {reason}"),
+        (Accel::Kvm, Ok(kvm)) if !suits_kvm(kvm) => {
+            bail!("--translation npt under KVM takes an AMD CPU and kvm_amd's nested=1; try --accel tcg")
+        }
+        (Accel::Kvm, Ok(_)) => vec![Accel::Kvm],
+        (Accel::Auto, Ok(kvm)) if suits_kvm(kvm) && !options.icount => vec![Accel::Kvm, Accel::Tcg],
+        (Accel::Auto | Accel::Tcg, _) => vec![Accel::Tcg],
+    };
+    let all = accels
+        .iter()
+        .flat_map(|&accel| translations.iter().map(move |&translation| Attempt { accel, translation }));
+    // A guest that waits for a debugger is not late.
+    Ok(all.take(if options.gdb { 1 } else { usize::MAX }).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    const AMD: Result<Kvm, NoKvm> = Ok(Kvm { nested_paging: true });
+    const INTEL: Result<Kvm, NoKvm> = Ok(Kvm { nested_paging: false });
+    const NONE: Result<Kvm, NoKvm> = Err(NoKvm::Unsupported);
+
+    /// The attempts as `accel/translation`, or the error.
+    fn plan(flags: &str, kvm: Result<Kvm, NoKvm>) -> String {
+        let options = Options::parse_from(["run"].into_iter().chain(flags.split_whitespace()));
+        let name = |attempt: &Attempt| format!("{}/{}", word(attempt.accel), word(attempt.translation));
+        match attempts(&options, kvm) {
+            Ok(attempts) => attempts.iter().map(name).collect::<Vec<_>>().join(" "),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn auto_falls_back_to_composed_and_then_to_emulation() {
+        assert_eq!(plan("", AMD), "kvm/auto kvm/composed tcg/auto tcg/composed");
+        assert_eq!(plan("", NONE), "tcg/auto tcg/composed");
+    }
+
+    #[test]
+    fn what_the_user_chose_is_never_changed() {
+        assert_eq!(plan("--accel kvm", INTEL), "kvm/auto kvm/composed");
+        assert_eq!(plan("--translation npt", AMD), "kvm/npt tcg/npt");
+        assert_eq!(plan("--accel tcg --translation composed", AMD), "tcg/composed");
+    }
+
+    #[test]
+    fn kvm_is_skipped_where_it_cannot_do_what_was_asked() {
+        assert_eq!(plan("--translation npt", INTEL), "tcg/npt");
+        assert_eq!(plan("--icount", AMD), "tcg/auto tcg/composed");
+    }
+
+    #[test]
+    fn a_debugged_guest_gets_one_attempt() {
+        assert_eq!(plan("--gdb", AMD), "kvm/auto");
+    }
+
+    #[test]
+    fn impossible_choices_are_refused_with_the_reason() {
+        assert!(plan("--translation ept", INTEL).contains("not available"));
+        assert!(plan("--accel kvm", Err(NoKvm::Forbidden)).contains("join the group kvm"));
+        assert!(plan("--accel kvm --translation npt", INTEL).contains("AMD"));
+        assert!(plan("--icount --accel kvm", AMD).contains("--accel tcg"));
+        assert!(plan("--icount --smp 2", NONE).contains("--smp 1"));
+    }
+
+    #[test]
+    fn a_hang_always_leads_on_but_a_panic_only_under_kvm() {
+        let [kvm, tcg] =
+            [Accel::Kvm, Accel::Tcg].map(|accel| Attempt { accel, translation: Translation::Auto });
+        let panic = Ending::Panicked(String::new());
+        assert!(kvm.is_to_blame_for(&Ending::Stalled) && tcg.is_to_blame_for(&Ending::Stalled));
+        assert!(kvm.is_to_blame_for(&panic) && !tcg.is_to_blame_for(&panic));
+        assert!(!kvm.is_to_blame_for(&Ending::TimedOut));
+    }
+}

@@ -1,0 +1,127 @@
+//! `cargo xtask run`: sets up, builds, and boots to a shell or runs one command.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use crate::build;
+use crate::host::{progress, tools};
+use crate::image::Image;
+use crate::machine::{self, Get, Input, Job, Output};
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Args {
+    /// Run CMD with `sh -c` and power off. Its output and exit status become xtask's
+    #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
+    exec: Option<OsString>,
+    /// Copy a host file or folder into the guest (repeatable)
+    #[arg(long, value_name = "HOST:GUEST", value_parser = OsStringValueParser::new().try_map(parse_add))]
+    add: Vec<Add>,
+    /// Copy a file or folder out of the guest afterwards (repeatable)
+    #[arg(long, value_name = "GUEST:HOST", value_parser = OsStringValueParser::new().try_map(parse_get))]
+    get: Vec<Get>,
+    /// Persistent memory. The machine has none, and its files end with the run
+    #[arg(long, value_parser = ["none"])]
+    nvm: Option<String>,
+    #[command(flatten)]
+    machine: machine::Options,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Add {
+    host: PathBuf,
+    guest: PathBuf,
+}
+
+impl Add {
+    fn apply(&self, image: &mut Image) -> Result<()> {
+        let Self { host, guest } = self;
+        image.add_host(host, guest).with_context(|| format!("--add {}:{}", host.display(), guest.display()))
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let options = &args.machine;
+    if options.verbose {
+        progress::be_verbose();
+    }
+    // A first build takes minutes, so whatever can be refused is refused before it.
+    machine::check(options)?;
+    for add in &args.add {
+        let mut alone = Image::default();
+        add.apply(&mut alone)?;
+        options.check_room(alone.size())?;
+    }
+    args.get.iter().try_for_each(|get| check_destination(&get.host))?;
+    tools::require(&[tools::BUILD, &options.tools()].concat())?;
+
+    let mut system = build::build(&build::Options::default())?;
+    args.add.iter().try_for_each(|add| add.apply(&mut system.image))?;
+    let job = match (args.exec, io::stdin().is_terminal()) {
+        (Some(command), true) => Job { get: args.get, ..Job::exec(command) },
+        (None, true) => Job { command: None, input: Input::Terminal, get: args.get },
+        (command, false) => Job { command, input: Input::Stdin, get: args.get },
+    };
+    let output = Output { stdout: &mut io::stdout(), stderr: &mut io::stderr() };
+    let outcome = machine::run(system.kernel()?, &system.image, options, &job, output)?;
+
+    let report = outcome.report(!options.verbose);
+    if !report.is_empty() {
+        progress::print(&report);
+    }
+    Ok(outcome.status().into())
+}
+
+/// Missing folders on the way to `host` are made later, but a file in the way cannot be.
+fn check_destination(host: &Path) -> Result<()> {
+    let nearest = host.ancestors().skip(1).find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
+    ensure!(nearest.is_dir(), "--get cannot write {}: {} is not a folder", host.display(), nearest.display());
+    Ok(())
+}
+
+/// Either path may hold colons, as long as the guest's is absolute.
+fn parse_add(text: OsString) -> Result<Add, &'static str> {
+    let bytes = text.as_bytes();
+    let colon =
+        bytes.windows(2).rposition(|pair| pair == b":/").or(bytes.iter().rposition(|byte| *byte == b':'));
+    let (host, guest) = split(bytes, colon).ok_or("expected HOST:GUEST, such as ./data:/root/data")?;
+    Ok(Add { host, guest })
+}
+
+fn parse_get(text: OsString) -> Result<Get, &'static str> {
+    let bytes = text.as_bytes();
+    let colon = bytes.iter().position(|byte| *byte == b':');
+    let (guest, host) = split(bytes, colon).ok_or("expected GUEST:HOST, such as /root/result:./result")?;
+    Ok(Get { guest, host })
+}
+
+/// The paths on both sides of `colon`, if neither is empty.
+fn split(bytes: &[u8], colon: Option<usize>) -> Option<(PathBuf, PathBuf)> {
+    let path = |bytes: &[u8]| (!bytes.is_empty()).then(|| OsStr::from_bytes(bytes).into());
+    Some((path(&bytes[..colon?])?, path(&bytes[colon? + 1..])?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn host_paths_may_hold_colons() {
+        assert_eq!(parse_add("a:b:/c:d".into()), Ok(Add { host: "a:b".into(), guest: "/c:d".into() }));
+        assert_eq!(parse_add("a:b:c".into()), Ok(Add { host: "a:b".into(), guest: "c".into() }));
+        assert_eq!(parse_get("/a:b:c".into()).unwrap().host, Path::new("b:c"));
+    }
+
+    #[test]
+    fn a_copy_needs_both_of_its_paths() {
+        for text in ["", "a", "a:", ":/a", ":"] {
+            assert!(parse_add(text.into()).is_err() && parse_get(text.into()).is_err(), "{text}");
+        }
+    }
+}
