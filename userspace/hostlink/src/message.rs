@@ -14,7 +14,7 @@ pub enum ToGuest<'a> {
 pub enum ToHost<'a> {
     Stdout(&'a [u8]),
     Stderr(&'a [u8]),
-    /// The last input has been passed on, or dropped because nobody reads it.
+    /// The last input has been passed on. If nobody reads it, this never comes.
     InputTaken,
     /// What follows is the job's next path: one entry, or a problem.
     NextPath,
