@@ -1,0 +1,95 @@
+//! Decodes the firmware data that the `acpi` crate does not: memory nodes, the power-off value and the date.
+
+use core::ops::Range;
+
+/// One fact from the system resource affinity table (SRAT).
+#[derive(Debug, PartialEq, Eq)]
+pub enum Affinity {
+    Cpu { apic_id: u32, node: u32 },
+    Memory { addresses: Range<u64>, node: u32 },
+}
+
+/// The enabled entries of a whole SRAT, up to the first one that is damaged.
+pub fn affinities(table: &[u8]) -> impl Iterator<Item = Affinity> {
+    let mut rest = table.get(48..).unwrap_or_default();
+    let entries = core::iter::from_fn(move || {
+        let entry;
+        (entry, rest) = rest.split_at_checked((*rest.get(1).filter(|&&length| length >= 2)?).into())?;
+        Some(entry)
+    });
+    entries.filter_map(|entry| {
+        let field = |start: usize, length: usize| {
+            Some(
+                entry
+                    .get(start..start + length)?
+                    .iter()
+                    .rev()
+                    .fold(0u64, |sum, &byte| sum << 8 | u64::from(byte)),
+            )
+        };
+        match entry[0] {
+            0 if field(4, 4)? & 1 == 1 => Some(Affinity::Cpu {
+                apic_id: entry[3].into(),
+                node: (field(9, 3)? << 8 | field(2, 1)?) as u32,
+            }),
+            1 if field(28, 4)? & 1 == 1 => {
+                let start = field(8, 8)?;
+                Some(Affinity::Memory {
+                    addresses: start..start.checked_add(field(16, 8)?)?,
+                    node: field(2, 4)? as u32,
+                })
+            }
+            _ => None,
+        }
+    })
+}
+
+/// The sleep type that powers the machine off: the first element of the DSDT's `_S5_` package.
+pub fn power_off_sleep_type(aml: &[u8]) -> Option<u8> {
+    const PACKAGE: u8 = 0x12;
+    const BYTE_PREFIX: u8 = 0x0a;
+    let start = aml.windows(5).position(|bytes| bytes == [b'_', b'S', b'5', b'_', PACKAGE])? + 5;
+    // The top two bits of the package's length say how many more bytes that has. The element count follows.
+    let length_bytes = usize::from(aml.get(start)? >> 6) + 1;
+    match aml.get(start + length_bytes + 1..)? {
+        [BYTE_PREFIX, value, ..] | [value @ (0 | 1), ..] => Some(*value),
+        _ => None,
+    }
+}
+
+/// Seconds since 1970 for a UTC date and time from 1970 on.
+pub fn unix_time([year, month, day, hour, minute, second]: [u64; 6]) -> u64 {
+    // With years that start in March, the leap day comes last.
+    let (year, month) = if month <= 2 { (year - 1, month + 9) } else { (year, month - 3) };
+    let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day;
+    days.saturating_sub(719_469) * 86_400 + hour * 3600 + minute * 60 + second
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_srat_gives_nodes_and_survives_being_cut() {
+        let mut table = vec![0; 48 + 16 + 40];
+        table[48..53].copy_from_slice(&[0, 16, 1, 3, 1]);
+        table[64..67].copy_from_slice(&[1, 40, 1]);
+        (table[64 + 11], table[64 + 19], table[64 + 28]) = (0x20, 0x10, 1);
+        let memory = Affinity::Memory { addresses: 0x2000_0000..0x3000_0000, node: 1 };
+        assert_eq!(affinities(&table).collect::<Vec<_>>(), [Affinity::Cpu { apic_id: 3, node: 1 }, memory]);
+        assert!((0..table.len()).all(|length| affinities(&table[..length]).count() < 2));
+    }
+
+    #[test]
+    fn the_sleep_type_is_found_in_both_encodings() {
+        assert_eq!(power_off_sleep_type(b"..\x08_S5_\x12\x06\x04\x00\x00"), Some(0));
+        assert_eq!(power_off_sleep_type(b"_S5_\x12\x08\x04\x0a\x07"), Some(7));
+        assert_eq!(power_off_sleep_type(b"_S5_\x12"), None);
+    }
+
+    #[test]
+    fn dates_become_unix_time() {
+        assert_eq!(unix_time([1970, 1, 1, 0, 0, 0]), 0);
+        assert_eq!(unix_time([2024, 2, 29, 12, 30, 15]), 1_709_209_815);
+    }
+}

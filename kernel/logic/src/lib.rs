@@ -1,0 +1,13 @@
+//! The parts of the kernel that need no hardware, kept apart so that `cargo test` reaches them.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod bitmap;
+pub mod firmware;
+pub mod logical_slots;
+pub mod options;
+pub mod page_map;
+pub mod range_map;

@@ -1,0 +1,52 @@
+//! The kernel's command line.
+
+use licorice_abi::Translation;
+
+/// The fewest logical slots with which every instruction can have all its objects mapped at once.
+pub const MIN_LOGICAL_SLOTS: u32 = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// `translation=auto|npt|composed`; `None` is the best that the CPU has.
+    pub translation: Option<Translation>,
+    /// `logical_slots=N`: use no more than this.
+    pub logical_slots: Option<u32>,
+    /// `panic=test`: panic during boot, to show the backtrace.
+    pub test_panic: bool,
+}
+
+impl Options {
+    /// Fails with the word that is wrong. Words with no `=` are skipped, since loaders put the file name first.
+    pub fn parse(line: &str) -> Result<Self, &str> {
+        let mut options = Self::default();
+        for word in line.split_ascii_whitespace() {
+            match word.split_once('=') {
+                None => {}
+                Some(("translation", "auto")) => options.translation = None,
+                Some(("translation", "npt")) => options.translation = Some(Translation::Npt),
+                Some(("translation", "composed")) => options.translation = Some(Translation::Composed),
+                Some(("logical_slots", count)) => {
+                    let count = count.parse().ok().filter(|&count| count >= MIN_LOGICAL_SLOTS);
+                    options.logical_slots = Some(count.ok_or(word)?);
+                }
+                Some(("panic", "test")) => options.test_panic = true,
+                Some(_) => return Err(word),
+            }
+        }
+        Ok(options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_are_read_and_a_wrong_one_is_named() {
+        let options = Options::parse("/kernel  translation=npt logical_slots=64").unwrap();
+        assert_eq!((options.translation, options.logical_slots), (Some(Translation::Npt), Some(64)));
+        for word in ["translation=ept", "logical_slots=63", "logical_slots=x", "quiet=1"] {
+            assert_eq!(Options::parse(word), Err(word));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! A value for every page of an object, stored as runs.
+
+use alloc::collections::BTreeMap;
+use core::ops::Range;
+
+/// Maps every page below a limit to a value. Neighbouring runs always differ.
+pub struct RangeMap<V> {
+    /// The value below the first change, so that a uniform map allocates nothing.
+    first: V,
+    changes: BTreeMap<u32, V>,
+    limit: u32,
+}
+
+impl<V: Clone + PartialEq> RangeMap<V> {
+    pub const fn new(limit: u32, value: V) -> Self {
+        Self { first: value, changes: BTreeMap::new(), limit }
+    }
+
+    pub fn run_count(&self) -> usize {
+        self.changes.len() + 1
+    }
+
+    /// The run that holds `page`, and its value.
+    pub fn at(&self, page: u32) -> (Range<u32>, &V) {
+        let (&start, value) = self.changes.range(..=page).next_back().unwrap_or((&0, &self.first));
+        let end = self.changes.range(page + 1..).next().map_or(self.limit, |(&start, _)| start);
+        (start..end, value)
+    }
+
+    /// The runs that meet `pages`, cut to fit.
+    pub fn runs(&self, mut pages: Range<u32>) -> impl Iterator<Item = (Range<u32>, &V)> {
+        core::iter::from_fn(move || {
+            let start = pages.clone().next()?;
+            let (run, value) = self.at(start);
+            pages.start = run.end.min(pages.end);
+            Some((start..pages.start, value))
+        })
+    }
+
+    pub fn set(&mut self, pages: Range<u32>, value: V) {
+        if pages.is_empty() {
+            return;
+        }
+        let after = (pages.end < self.limit).then(|| self.at(pages.end).1.clone());
+        self.changes.extract_if(pages.start..=pages.end, |_, _| true).for_each(drop);
+        if let Some(after) = after.filter(|after| *after != value) {
+            self.changes.insert(pages.end, after);
+        }
+        if pages.start == 0 {
+            self.first = value;
+        } else if *self.at(pages.start).1 != value {
+            self.changes.insert(pages.start, value);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_matches_an_array_and_merges_equal_runs() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let (mut map, mut model) = (RangeMap::new(40, 0), [0u8; 40]);
+        for _ in 0..5_000 {
+            let start = random.u32(..=40);
+            let (end, value) = (random.u32(start..=40.min(start + 12)), random.u8(..3));
+            map.set(start..end, value);
+            model[start as usize..end as usize].fill(value);
+            let spread: Vec<u8> = map.runs(0..40).flat_map(|(run, &value)| run.map(move |_| value)).collect();
+            assert_eq!(spread, model);
+            assert_eq!(map.run_count(), model.chunk_by(PartialEq::eq).count());
+        }
+    }
+}
