@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -34,6 +35,10 @@ pub fn print(text: &str) {
     let mut text = format!("{text}\n");
     if terminal::garbles_standard_error() {
         text = text.replace('\n', "\r\n");
+    }
+    if cfg!(test) {
+        // Only this is kept out of the test harness's own output.
+        return eprint!("{text}");
     }
     // There is nowhere to report that standard error is closed.
     let _ = DISPLAY.suspend(|| io::stderr().write_all(text.as_bytes()));
@@ -121,7 +126,7 @@ impl Step {
             kept.push_back(line);
         }
         let status = child.wait()?;
-        let program = command.get_program().display();
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default().display();
         ensure!(status.success(), "{program} ended with {status}\n{}", Vec::from(kept).join("\n"));
         Ok(())
     }

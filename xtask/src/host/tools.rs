@@ -37,7 +37,6 @@ pub const BUILD: &[Tool] = &[
     tool(&["gcc"], "gcc"),
     tool(&["make"], "make"),
     tool(&["strip"], "binutils"),
-    tool(&["addr2line"], "binutils"),
     tool(&["patch"], "patch"),
     tool(&["tar"], "tar"),
     tool(&["gzip"], "gzip"),

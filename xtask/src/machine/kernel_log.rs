@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::process::Command;
 
-use anyhow::Result;
+use addr2line::Loader;
 
 use crate::host::{self, process, progress};
 
@@ -44,49 +43,49 @@ pub fn cut(log: &mut String, marker: &str) -> String {
 
 /// `report` with each return address resolved against `kernel`.
 pub fn symbolize(report: &str, kernel: &File) -> String {
-    let addresses: Vec<_> = report.lines().filter_map(return_address).collect();
-    match look_up(&addresses, kernel) {
-        Ok(answers) => render(report, &answers),
-        Err(error) => format!("{report}\n(the addresses are not resolved: {error:#})"),
+    match Loader::new(process::path_of(kernel)) {
+        // A return address is just past its call, and may belong to the next line or function.
+        Ok(symbols) => render(report, |address| functions_at(&symbols, address.wrapping_sub(1))),
+        Err(error) => format!("{report}\n(the kernel's symbols cannot be read: {error})"),
     }
 }
 
-fn return_address(line: &str) -> Option<u64> {
-    u64::from_str_radix(line.strip_prefix(FRAME)?, 16).ok()
+/// The functions that are running at `address`, each with its place, from the innermost inlined one out.
+fn functions_at(symbols: &Loader, address: u64) -> Vec<String> {
+    let mut functions = Vec::new();
+    let mut frames = symbols.find_frames(address).ok();
+    while let Some(Ok(Some(frame))) = frames.as_mut().map(|frames| frames.next()) {
+        let name =
+            frame.function.as_ref().and_then(|function| function.demangle().ok()).unwrap_or("??".into());
+        let place =
+            frame.location.and_then(|place| Some(format!(" ({}:{})", short_path(place.file?), place.line?)));
+        functions.push((name.into_owned(), place.unwrap_or_default()));
+    }
+    // Line tables hold only a function's last name. The symbol table has the outermost one's whole path,
+    // and knows assembly code too.
+    if let Some(symbol) = symbols.find_symbol(address) {
+        let (_, place) = functions.pop().unwrap_or((String::new(), " (the nearest symbol)".into()));
+        functions.push((addr2line::demangle_auto(symbol.into(), None).into_owned(), place));
+    }
+    functions.into_iter().map(|(name, place)| name + &place).collect()
 }
 
-/// For each address: a line with the address, then two for each function, the innermost first.
-fn look_up(addresses: &[u64], kernel: &File) -> Result<String> {
-    let mut command = Command::new("addr2line");
-    let path = process::inherit_as_path(&mut command, kernel);
-    command.args(["--addresses", "--functions", "--inlines", "--demangle", "--exe", &path]);
-    // A return address is just past its call, and may belong to the next line or function.
-    process::output(command.args(addresses.iter().map(|address| format!("{:#x}", address.wrapping_sub(1)))))
-}
-
-fn render(report: &str, answers: &str) -> String {
-    let mut answers = answers.lines().peekable();
-    let mut lines = Vec::new();
-    for line in report.lines() {
-        let Some(address) = return_address(line) else {
-            lines.push(line.to_owned());
-            continue;
-        };
-        answers.next();
-        let mut lead = format!("{FRAME}{address:016x}");
-        while let Some(function) = answers.next_if(|answer| !answer.starts_with("0x")) {
-            lines.push(format!("{lead} {function} ({})", short_place(answers.next().unwrap_or_default())));
-            lead = format!("{:>1$}", "inlined into", lead.len());
+fn render(report: &str, functions_at: impl Fn(u64) -> Vec<String>) -> String {
+    let resolve = |line: &str| {
+        let address = line.strip_prefix(FRAME).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let between = format!("\n{:>1$} ", "inlined into", line.len());
+        match address.map(&functions_at).unwrap_or_default().join(&between) {
+            functions if functions.is_empty() => line.to_owned(),
+            functions => format!("{line} {functions}"),
         }
-    }
-    lines.join("\n")
+    };
+    report.lines().map(resolve).collect::<Vec<_>>().join("\n")
 }
 
-/// `file:line`, from the top of the checkout or of Rust's library.
-fn short_place(place: &str) -> &str {
-    let place = place.split(" (discriminator").next().unwrap_or(place);
-    let in_checkout = host::checkout().to_str().and_then(|top| place.strip_prefix(top)?.strip_prefix('/'));
-    in_checkout.or_else(|| Some(&place[place.find("/library/")? + 1..])).unwrap_or(place)
+/// `path` from the top of the checkout or of Rust's library.
+fn short_path(path: &str) -> &str {
+    let in_checkout = host::checkout().to_str().and_then(|top| path.strip_prefix(top)?.strip_prefix('/'));
+    in_checkout.or_else(|| Some(&path[path.find("/library/")? + 1..])).unwrap_or(path)
 }
 
 #[cfg(test)]
@@ -105,19 +104,28 @@ mod tests {
     }
 
     #[test]
-    fn a_backtrace_names_inlined_functions_too() {
-        let report = "kernel panic: broken\n  at 0xffffffff80000010\n  at 0xffffffff80000020\n";
-        let answers = format!(
-            "0xffffffff8000000f\nunwrap\n/rust/library/core/src/option.rs:9\nresolve\n\
-             {}/kernel/src/view.rs:40 (discriminator 2)\n0xffffffff8000001f\n??\n??:0\n",
-            host::checkout().display()
-        );
+    fn a_backtrace_names_inlined_functions_and_keeps_unknown_addresses() {
+        let report = "kernel panic: broken\n  at 0xffffffff80000010\n  at 0x0";
+        let functions_at = |address| if address == 0 { vec![] } else { vec!["inner".into(), "outer".into()] };
         let expected = [
             "kernel panic: broken",
-            "  at 0xffffffff80000010 unwrap (library/core/src/option.rs:9)",
-            "           inlined into resolve (kernel/src/view.rs:40)",
-            "  at 0xffffffff80000020 ?? (??:0)",
+            "  at 0xffffffff80000010 inner",
+            "           inlined into outer",
+            "  at 0x0",
         ];
-        assert_eq!(render(report, &answers), expected.join("\n"));
+        assert_eq!(render(report, functions_at), expected.join("\n"));
+    }
+
+    #[test]
+    fn an_address_resolves_to_its_function_and_file() {
+        // SAFETY: the call has no preconditions.
+        let program_headers = unsafe { libc::getauxval(libc::AT_PHDR) };
+        // This test's own program stands in for the kernel. Its headers are in the first page that is loaded.
+        let address = cut as *const () as u64 - (program_headers & !0xfff);
+        let report = symbolize(&format!("{FRAME}{:x}", address + 1), &File::open("/proc/self/exe").unwrap());
+        assert!(
+            report.contains(" xtask::machine::kernel_log::cut (xtask/src/machine/kernel_log.rs:"),
+            "{report}"
+        );
     }
 }

@@ -97,8 +97,8 @@ pub fn run(
         if outcome.boot_time.is_some() || !attempt.is_to_blame_for(&outcome.ending) {
             return Ok(outcome);
         }
-        progress::note(&format!("with {attempt}: {}", outcome.ending));
-        progress::note(&format!("falling back to {next}"));
+        progress::print(&outcome.report(!options.verbose));
+        progress::note(&format!("{attempt} did not reach init; falling back to {next}"));
     }
     boot.run(*last, None, &mut output)
 }
