@@ -1,0 +1,41 @@
+//! `twz info`: what the kernel knows about the machine, as `key: value` lines.
+
+use std::io::Write;
+
+use libtwz::abi::{InfoFlags, SystemInfo, Translation};
+use libtwz::sys;
+
+use crate::failure::{About, Result};
+
+pub fn system(flags: InfoFlags) -> Result<SystemInfo> {
+    sys::system_info(flags).about("cannot ask the kernel about the system")
+}
+
+pub fn print(out: &mut dyn Write, flags: InfoFlags) -> Result {
+    let info = system(flags)?;
+    let translation = Translation::from_number(info.translation.into()).map_or("unknown", Translation::name);
+    writeln!(out, "translation: {translation}")?;
+    let nodes = || info.node_frames.iter().enumerate().filter(|(_, frames)| **frames > 0);
+    let numbers = [
+        ("cpus", info.cpus.into()),
+        ("total_frames", info.total_frames),
+        ("free_frames", info.free_frames),
+        ("heap_bytes", info.heap_bytes),
+        ("objects", info.objects),
+        ("threads", info.threads),
+        ("logical_slots", info.logical_slots),
+        ("evictions", info.evictions),
+        ("shootdowns", info.shootdowns),
+        ("uptime_ms", info.clock.since_boot(sys::ticks()) / 1_000_000),
+        ("boot_time", info.clock.boot_time / 1_000_000_000),
+        ("memory_nodes", nodes().count() as u64),
+    ];
+    for (key, value) in numbers {
+        writeln!(out, "{key}: {value}")?;
+    }
+    for (node, frames) in nodes() {
+        writeln!(out, "node{node}_frames: {frames}")?;
+    }
+    writeln!(out, "root_context: {}", info.root_context)?;
+    Ok(writeln!(out, "events: {}", info.events)?)
+}

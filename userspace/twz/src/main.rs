@@ -1,0 +1,87 @@
+//! `twz`: shows the system and its log, and lists, inspects, creates and removes objects.
+
+mod dump;
+mod failure;
+mod info;
+mod inspect;
+mod log;
+mod manage;
+mod target;
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use failure::{Failure, Result};
+use libtwz::abi::InfoFlags;
+
+const HELP: &str = "\
+Usage: twz COMMAND [ARGUMENT...]
+
+  info [--trim]                  describe the system; --trim first drops cached translations
+  log                            print the system log
+  log MESSAGE...                 add a line to it
+  ls [FOLDER]                    list every object, or those that FOLDER names
+  stat OBJECT...                 show an object's ID, size, type, rights, ties and FOT
+  create [PATH]                  create an object and print its ID; it lasts until `twz rm`
+  rm OBJECT...                   remove a name, or delete an object by its ID
+  dump OBJECT [OFFSET [LENGTH]]  print bytes in hexadecimal; by default 256 from 0x1000
+
+An OBJECT is a path, or an ID of 32 hexadecimal digits. Numbers are decimal, or hexadecimal after 0x.
+";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let mut out = BufWriter::new(io::stdout().lock());
+    let outcome = run(&mut out, &arguments);
+    let flushed = out.flush().map_err(Failure::from);
+    outcome.and(flushed).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
+    let Some((command, rest)) = arguments.split_first() else {
+        return Ok(out.write_all(HELP.as_bytes())?);
+    };
+    let command = command.to_string_lossy();
+    let is_help = |word: &OsString| word == "--help" || word == "-h";
+    if command == "help" || arguments.iter().take(2).any(is_help) {
+        return Ok(out.write_all(HELP.as_bytes())?);
+    }
+    let option = rest.first().filter(|word| word.as_encoded_bytes().starts_with(b"-"));
+    match (&*command, rest, option) {
+        ("info", [], _) => info::print(out, InfoFlags::empty()),
+        ("info", [option], _) if option == "--trim" => info::print(out, InfoFlags::TRIM),
+        ("log", [], _) => log::print(out),
+        ("log", words, _) => log::add(words),
+        (_, _, Some(option)) => Err(Failure::Usage(format!("unknown option `{}`", option.display()))),
+        ("ls", [], _) => inspect::list_all(out),
+        ("ls", [folder], _) => inspect::list_folder(out, folder),
+        ("stat", [_, ..], _) => each(out, rest, "\n", inspect::stat),
+        ("create", [] | [_], _) => manage::create(out, rest.first()),
+        ("rm", [_, ..], _) => each(out, rest, "", manage::remove),
+        ("dump", [object, range @ ..], _) if range.len() <= 2 => dump::print(out, object, range),
+        ("info" | "ls" | "stat" | "create" | "rm" | "dump", ..) => {
+            Err(Failure::Usage(format!("wrong arguments for `{command}`")))
+        }
+        _ => Err(Failure::Usage(format!("unknown command `{command}`"))),
+    }
+}
+
+/// Runs `action` on every object, even if it fails on some.
+fn each(
+    out: &mut dyn Write,
+    objects: &[OsString],
+    separator: &str,
+    action: fn(&mut dyn Write, &OsString) -> Result,
+) -> Result {
+    let mut outcome = Ok(());
+    for (index, object) in objects.iter().enumerate() {
+        out.write_all(if index > 0 { separator.as_bytes() } else { b"" })?;
+        if let Err(failure) = action(out, object) {
+            out.flush()?;
+            failure.report();
+            outcome = Err(Failure::Reported);
+        }
+    }
+    outcome
+}
