@@ -1,0 +1,3 @@
+//! Files.
+
+pub struct Files;
