@@ -1,0 +1,27 @@
+//! The kernel, through its calls and its faults.
+
+mod arguments;
+mod contexts;
+mod copy;
+mod cpus;
+mod faults;
+mod memory;
+mod objects;
+mod ranges;
+mod sync;
+mod threads;
+mod views;
+
+pub const MODULES: &[&[crate::Test]] = &[
+    objects::TESTS,
+    copy::TESTS,
+    threads::TESTS,
+    faults::TESTS,
+    ranges::TESTS,
+    views::TESTS,
+    sync::TESTS,
+    contexts::TESTS,
+    cpus::TESTS,
+    arguments::TESTS,
+    memory::TESTS,
+];

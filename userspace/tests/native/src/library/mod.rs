@@ -1,0 +1,9 @@
+//! libtwz and twix's native side, between real processes.
+
+mod posix;
+mod typed;
+mod waiting;
+
+pub use typed::node;
+
+pub const MODULES: &[&[crate::Test]] = &[typed::TESTS, waiting::TESTS, posix::TESTS];
