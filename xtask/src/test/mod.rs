@@ -1,12 +1,114 @@
-//! `cargo xtask test`: every test, on the host and in the guest.
+//! `cargo xtask test`: every test, on the host and in the guest. docs/testing.md is its manual.
+//!
+//! A test is named `PART/REST`. Some parts are the tests of a program, which the runner runs ([`suite`]);
+//! the others are [`Check`]s, which use `cargo xtask run` as a user would.
+
+mod ash;
+mod boot;
+mod cargo;
+mod exec;
+mod filter;
+mod invocation;
+mod pipeline;
+mod programs;
+mod report;
+mod shell;
+mod suite;
+mod terminal;
+mod transcript;
 
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::thread;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+
+use self::filter::Filter;
+use self::programs::Programs;
+use self::report::Report;
+use self::suite::Suite;
+use crate::build;
+use crate::host::tools;
+
+const MACHINES_AT_ONCE: usize = 2;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// PART, PART/TEXT or TEXT: run the tests of that part whose names hold that text. The parts are host,
+    /// linux, npt, composed, ash, pipeline, shell, exec, boot and runner
+    filter: Option<String>,
+}
 
-pub fn run(_: Args) -> Result<ExitCode> {
-    bail!("there are no tests")
+/// A test that is a function here.
+struct Check {
+    name: String,
+    run: Box<dyn Fn() -> Result<()> + Sync>,
+}
+
+/// The checks of a part, each named after its function.
+macro_rules! checks {
+    ($part:literal: $($function:ident),* $(,)?) => {
+        vec![$($crate::test::Check {
+            name: concat!($part, "/", stringify!($function)).into(),
+            run: Box::new($function),
+        }),*]
+    };
+}
+use checks;
+
+enum Work<'a> {
+    Suite(&'a Suite),
+    Check(&'a Check),
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (filter, report) = (Filter::new(args.filter.as_deref()), Report::default());
+    // A part that cannot even be built is one more failure, and the summary still comes last.
+    for (stage, run) in [("host", cargo::run as fn(&Filter, &Report) -> _), ("guest", run_the_rest)] {
+        if let Err(error) = run(&filter, &report) {
+            report.fail(&format!("setting up the {stage} tests"), &format!("{error:#}"));
+        }
+    }
+    Ok(report.finish())
+}
+
+fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
+    let all = [pipeline::checks(), shell::checks(), exec::checks(), boot::checks()];
+    let checks: Vec<_> = all.into_iter().flatten().filter(|check| filter.selects(&check.name)).collect();
+    let in_guest = ["npt", "composed", "runner", ash::PART].iter().any(|part| filter.within(part).is_some());
+    let programs = match (in_guest, filter.within("linux")) {
+        (false, None) => None,
+        _ => Some(Programs::build(in_guest)?),
+    };
+    let mut suites = Vec::new();
+    if let Some(programs) = &programs {
+        Suite::on_linux(programs, filter)?.run(programs, report);
+        suites.extend(ash::suites(programs, filter, report)?);
+        suites.extend(Suite::in_guest(programs, filter)?);
+    }
+    if !checks.is_empty() {
+        // The xtasks that the checks start then find nothing to install or build.
+        let uses_grub = checks.iter().any(|check| check.name.contains("grub"));
+        tools::require(&[&[tools::QEMU][..], if uses_grub { tools::GRUB } else { &[] }].concat())?;
+        build::build(&build::Options::default())?.kernel()?;
+    }
+
+    // The long suites start first, and the short checks fill the time beside them.
+    let queue = Mutex::new(suites.iter().map(Work::Suite).chain(checks.iter().map(Work::Check)));
+    let next = || queue.lock().expect("taking work cannot panic").next();
+    thread::scope(|scope| {
+        for _ in 0..MACHINES_AT_ONCE {
+            scope.spawn(|| {
+                while let Some(work) = next() {
+                    match work {
+                        Work::Suite(suite) => {
+                            suite.run(programs.as_ref().expect("suites have programs"), report)
+                        }
+                        Work::Check(check) => report.record(&check.name, (check.run)()),
+                    }
+                }
+            });
+        }
+    });
+    Ok(())
 }

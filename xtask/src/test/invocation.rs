@@ -1,0 +1,111 @@
+//! Runs `cargo xtask run` as a script would, and checks what came of it.
+
+use std::io::{Read, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::host::{self, process};
+
+/// The guest's time-out, which reports the kernel's log. It ends only tests that hang.
+const GUEST_SECONDS: &str = "120";
+/// How long to wait for anything before calling it a hang.
+const PATIENCE: Duration = Duration::from_secs(180);
+/// How much of a stream a failure shows.
+const SHOWN_BYTES: usize = 8000;
+
+/// `cargo xtask run FLAGS`, by the very program that is running.
+pub fn xtask_run(flags: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.args(["run", "--nvm", "none", "--timeout", GUEST_SECONDS]).args(flags.split_whitespace());
+    command
+}
+
+/// `cargo xtask run FLAGS --exec SCRIPT`, with empty input.
+pub fn exec(flags: &str, script: &str) -> Result<Finished> {
+    finish(xtask_run(flags).args(["--exec", script]), b"")
+}
+
+pub fn finish(command: &mut Command, input: &[u8]) -> Result<Finished> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = process::spawn_tied(command, libc::SIGKILL)?;
+    let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all are piped") };
+    thread::scope(|scope| {
+        // A command need not read all of its input.
+        scope.spawn(move || drop(stdin.write_all(input)));
+        let (stdout, stderr) = (scope.spawn(|| read_all(stdout)), scope.spawn(|| read_all(stderr)));
+        let status = wait_or_kill(&mut child)?;
+        Ok(Finished { status, stdout: host::join(stdout)?, stderr: host::join(stderr)? })
+    })
+}
+
+fn read_all(mut stream: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn wait_or_kill(child: &mut Child) -> Result<ExitStatus> {
+    wait_for("xtask to end", || Ok(child.try_wait()?)).or_else(|_| {
+        child.kill()?;
+        Ok(child.wait()?)
+    })
+}
+
+/// Asks `probe` until it has an answer.
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        if let Some(answer) = probe()? {
+            return Ok(answer);
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    bail!("gave up waiting for {what}")
+}
+
+pub struct Finished {
+    status: ExitStatus,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Finished {
+    /// Unless `holds`, fails with what was `expected` and all that happened instead.
+    pub fn expect(&self, holds: bool, expected: &str) -> Result<&Self> {
+        let (status, stdout, stderr) = (self.status, shown(&self.stdout), shown(&self.stderr));
+        ensure!(holds, "expected {expected}\n{status}\nstandard output: {stdout}\nstandard error: {stderr}");
+        Ok(self)
+    }
+
+    pub fn exits(&self, status: i32) -> Result<&Self> {
+        self.expect(self.status.code() == Some(status), &format!("status {status}"))
+    }
+
+    /// Standard output is exactly this.
+    pub fn prints(&self, bytes: impl AsRef<[u8]>) -> Result<&Self> {
+        self.expect(self.stdout == bytes.as_ref(), &format!("the output {}", shown(bytes.as_ref())))
+    }
+
+    pub fn prints_line(&self, line: &str) -> Result<&Self> {
+        self.expect(self.output().lines().any(|printed| printed == line), &format!("the line {line:?}"))
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into()
+    }
+
+    pub fn errors(&self) -> String {
+        String::from_utf8_lossy(&self.stderr).into()
+    }
+}
+
+/// The end of `bytes`, with control characters made harmless.
+pub fn shown(bytes: &[u8]) -> String {
+    let lines = bytes[bytes.len().saturating_sub(SHOWN_BYTES)..].split(|byte| *byte == b'\n');
+    let lines: Vec<_> = lines.map(|line| format!("\n| {}", line.escape_ascii())).collect();
+    format!("({} bytes){}", bytes.len(), lines.concat())
+}

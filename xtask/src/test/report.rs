@@ -1,0 +1,99 @@
+//! Prints each result as it comes, from any thread, and the summary at the end.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::Result;
+
+#[derive(Default)]
+pub struct Report(Mutex<Tally>);
+
+#[derive(Default)]
+struct Tally {
+    passed: usize,
+    failed: Vec<String>,
+    /// Tests that failed as a checked-in list says they do. They count neither way.
+    listed: usize,
+}
+
+impl Tally {
+    fn is_empty(&self) -> bool {
+        self.passed + self.failed.len() + self.listed == 0
+    }
+
+    fn is_success(&self) -> bool {
+        !self.is_empty() && self.failed.is_empty()
+    }
+}
+
+impl Report {
+    /// `remark` is empty or starts with a space.
+    pub fn pass(&self, name: &str, remark: &str) {
+        self.tally().passed += 1;
+        say(&format!("test {name} ... ok{remark}"));
+    }
+
+    pub fn fail(&self, name: &str, details: &str) {
+        self.tally().failed.push(name.into());
+        let details: String = details.lines().map(|line| format!("\n    {line}")).collect();
+        say(&format!("test {name} ... FAILED{details}"));
+    }
+
+    pub fn fail_as_listed(&self, name: &str, reason: &str) {
+        self.tally().listed += 1;
+        say(&format!("test {name} ... known failure ({reason})"));
+    }
+
+    pub fn record(&self, name: &str, result: Result<()>) {
+        match result {
+            Ok(()) => self.pass(name, ""),
+            Err(error) => self.fail(name, &format!("{error:#}")),
+        }
+    }
+
+    /// Counts results that another program has printed.
+    pub fn count(&self, passed: usize, failed: Vec<String>) {
+        let mut tally = self.tally();
+        tally.passed += passed;
+        tally.failed.extend(failed);
+    }
+
+    pub fn finish(self) -> ExitCode {
+        let tally = self.tally();
+        say("");
+        for name in &tally.failed {
+            say(&format!("failed: {name}"));
+        }
+        if tally.is_empty() {
+            say("no test matches the filter");
+        } else if tally.listed > 0 {
+            say(&format!("known failures, not counted below: {}", tally.listed));
+        }
+        say(&format!("{} passed, {} failed", tally.passed, tally.failed.len()));
+        if tally.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.0.lock().expect("counting cannot panic")
+    }
+}
+
+/// Prints `text` in one piece. If nobody reads it, the exit status still tells.
+pub fn say(text: &str) {
+    let _ = writeln!(io::stdout().lock(), "{text}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_passes_only_if_something_ran_and_nothing_failed() {
+        let passes = |passed, failed: usize| {
+            let tally = Tally { passed, failed: vec![String::new(); failed], listed: 0 };
+            tally.is_success()
+        };
+        assert_eq!([passes(3, 0), passes(3, 1), passes(0, 0)], [true, false, false]);
+    }
+}

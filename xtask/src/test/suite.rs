@@ -1,0 +1,190 @@
+//! Has the runner run some of one program's tests, on Linux or in a machine of their own.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use super::filter::Filter;
+use super::programs::{GUEST_FOLDER, Programs};
+use super::report::Report;
+use super::transcript::{Transcript, Verdict};
+use crate::host::process;
+use crate::machine::{self, Ending, Job, Options, Output};
+
+/// Only a kernel that hangs should reach this: the runner has a time-out for each test.
+const MACHINE_SECONDS: &str = "900";
+/// Starts the reason of a known failure whose result depends on scheduling, on Linux too. It may also pass.
+const RACE: &str = "race:";
+
+#[derive(Clone, Default)]
+pub struct Suite {
+    /// What stands before the program's own names in the report.
+    pub prefix: String,
+    pub program: &'static str,
+    /// What the guest needs from the host's folder of test programs, beyond what the build installs.
+    pub files: &'static [&'static str],
+    pub tests: Vec<String>,
+    pub runner_flags: &'static str,
+    /// The flags of `cargo xtask run`, or `None` for Linux.
+    pub machine: Option<&'static str>,
+    /// Tests that must fail, with the reasons.
+    pub known_failures: BTreeMap<String, String>,
+}
+
+/// How one start of the runner ended.
+struct End {
+    /// Whether the runner got as far as its summary, and the machine then powered off.
+    orderly: bool,
+    /// Whether the machine failed quickly, so that another is worth starting for the remaining tests.
+    crashed: bool,
+    description: String,
+}
+
+impl Suite {
+    pub fn on_linux(programs: &Programs, filter: &Filter) -> Result<Self> {
+        let prefix = "linux/posix".into();
+        Self { prefix, program: "posix", runner_flags: "--no-leak-check", ..Self::default() }
+            .select(programs, filter)
+    }
+
+    pub fn in_guest(programs: &Programs, filter: &Filter) -> Result<Vec<Self>> {
+        // With so few logical slots, tests that touch thousands of objects evict some.
+        let npt = "--translation npt --kernel-arg logical_slots=1024";
+        let mut suites = Vec::new();
+        for (program, files) in [("posix", &["posix"][..]), ("native", &[])] {
+            for (part, flags) in [("npt", npt), ("composed", "--translation composed")] {
+                let (prefix, runner_flags) = (format!("{part}/{program}"), "--timeout 120");
+                let suite =
+                    Self { prefix, program, files, runner_flags, machine: Some(flags), ..Self::default() };
+                suites.push(suite.select(programs, filter)?);
+            }
+        }
+        let (prefix, program, runner_flags) = ("runner".into(), "self-test", "--no-leak-check --timeout 120");
+        let runner = Self {
+            prefix,
+            program,
+            files: &["self-test"],
+            runner_flags,
+            machine: Some(""),
+            ..Self::default()
+        };
+        suites.push(runner.select(programs, filter)?);
+        Ok(suites)
+    }
+
+    /// Fills in the tests that `filter` selects.
+    pub fn select(mut self, programs: &Programs, filter: &Filter) -> Result<Self> {
+        if self.prefix.split('/').next().and_then(|part| filter.within(part)).is_some() {
+            let all = programs.list(self.program)?;
+            self.tests = all.into_iter().filter(|test| filter.selects(&self.name(test))).collect();
+        }
+        Ok(self)
+    }
+
+    /// Accounts for every test, whatever becomes of the runner.
+    pub fn run(&self, programs: &Programs, report: &Report) {
+        let mut left = self.tests.clone();
+        while !left.is_empty() {
+            let tests = left.clone();
+            let mut transcript = Transcript::new(|test: &str, verdict| {
+                left.retain(|other| other != test);
+                self.record(test, verdict, report);
+            });
+            let end = match self.machine {
+                Some(flags) => self.boot(flags, &tests, programs, &mut transcript),
+                None => self.spawn(&tests, programs, &mut transcript),
+            };
+            let end = end.unwrap_or_else(|error| End {
+                orderly: false,
+                crashed: false,
+                description: format!("{error:#}"),
+            });
+
+            let running = transcript.finish();
+            if let Some(test) = &running {
+                // The list of known failures excuses no failure of the machine.
+                report.fail(&self.name(test), &end.description);
+                left.retain(|other| other != test);
+            } else if !end.orderly || !left.is_empty() {
+                report.fail(&self.prefix, &end.description);
+            }
+            let may_go_on = end.crashed && running.is_some() && left.len() < tests.len();
+            if !may_go_on && !left.is_empty() {
+                let name = format!("{} ({} tests did not run)", self.prefix, left.len());
+                return report.fail(&name, "");
+            }
+        }
+    }
+
+    fn name(&self, test: &str) -> String {
+        format!("{}/{test}", self.prefix)
+    }
+
+    fn record(&self, test: &str, verdict: Verdict, report: &Report) {
+        let name = self.name(test);
+        match (verdict, self.known_failures.get(test)) {
+            (Verdict::Passed(remark), None) => report.pass(&name, &remark),
+            (Verdict::Passed(remark), Some(reason)) if reason.starts_with(RACE) => {
+                report.pass(&name, &remark)
+            }
+            (Verdict::Passed(_), Some(_)) => {
+                report.fail(&name, "it passes, but is listed as a known failure")
+            }
+            (Verdict::Failed(details), None) => report.fail(&name, &details),
+            (Verdict::Failed(_), Some(reason)) => report.fail_as_listed(&name, reason),
+        }
+    }
+
+    fn spawn(&self, tests: &[String], programs: &Programs, transcript: &mut impl Write) -> Result<End> {
+        let mut runner = Command::new(programs.path("runner"));
+        runner.args(self.runner_flags.split(' ')).arg(programs.path(self.program)).args(tests);
+        // Some tests execute the files that they write.
+        runner.env("TMPDIR", programs.path("")).stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut runner = process::spawn_tied(&mut runner, libc::SIGTERM)?;
+        io::copy(&mut runner.stdout.take().context("the runner has no output")?, transcript)?;
+        let status = runner.wait()?;
+        let description = format!("the runner ended with {status}");
+        Ok(End { orderly: matches!(status.code(), Some(0 | 1)), crashed: false, description })
+    }
+
+    fn boot(
+        &self,
+        flags: &str,
+        tests: &[String],
+        programs: &Programs,
+        stdout: &mut (impl Write + Send),
+    ) -> Result<End> {
+        let options = Options::try_parse_from(
+            ["run", "--timeout", MACHINE_SECONDS].into_iter().chain(flags.split_whitespace()),
+        )?;
+        let mut image = programs.system.image.clone();
+        for file in self.files {
+            image.add_host(programs.path(file), format!("{GUEST_FOLDER}/{file}"))?;
+        }
+        let Self { runner_flags, program, .. } = self;
+        let job = Job::exec(format!(
+            "{GUEST_FOLDER}/runner {runner_flags} {GUEST_FOLDER}/{program} '{}'",
+            tests.join("' '")
+        ));
+        let mut stderr = Vec::new();
+        let outcome = machine::run(
+            programs.system.kernel()?,
+            &image,
+            &options,
+            &job,
+            Output { stdout, stderr: &mut stderr },
+        )?;
+        let ending = match outcome.ending {
+            Ending::Exited(_) => format!("{}\n{}", outcome.ending, outcome.report(true)),
+            _ => outcome.report(true),
+        };
+        Ok(End {
+            orderly: matches!(outcome.ending, Ending::Exited(0 | 1)) && outcome.problems.is_empty(),
+            crashed: matches!(outcome.ending, Ending::Panicked(_) | Ending::Reset),
+            description: format!("{}{ending}", String::from_utf8_lossy(&stderr)),
+        })
+    }
+}
