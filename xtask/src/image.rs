@@ -72,13 +72,13 @@ impl Image {
         {
             path.extend(host.file_name());
         }
-        self.copy(host, &metadata, path, !0)
+        self.copy(host, &metadata, path, |mode| mode & 0o7777)
     }
 
-    /// Copies one of the project's own folders over the root. Its modes lose what a lax umask added.
+    /// Copies one of the project's own folders over the root. Its modes do not depend on the user's umask.
     pub fn add_tree(&mut self, host: &Path) -> Result<()> {
         let metadata = fs::metadata(host).with_context(|| format!("cannot read {}", host.display()))?;
-        self.copy(host, &metadata, PathBuf::new(), 0o755)
+        self.copy(host, &metadata, PathBuf::new(), |mode| if mode & 0o100 == 0 { 0o644 } else { 0o755 })
     }
 
     /// An upper bound on the archive's size, close to it unless names are long.
@@ -114,7 +114,13 @@ impl Image {
         Ok(archive.into_inner()?.flush()?)
     }
 
-    fn copy(&mut self, host: &Path, metadata: &fs::Metadata, path: PathBuf, mode_mask: u32) -> Result<()> {
+    fn copy(
+        &mut self,
+        host: &Path,
+        metadata: &fs::Metadata,
+        path: PathBuf,
+        guest_mode: fn(u32) -> u32,
+    ) -> Result<()> {
         let unreadable = || format!("cannot read {}", host.display());
         let content = if metadata.is_dir() {
             Content::Folder
@@ -125,13 +131,13 @@ impl Image {
             let identity = (metadata.nlink() > 1).then(|| (metadata.dev(), metadata.ino()));
             Content::HostFile { path: host.into(), size: metadata.len(), identity }
         };
-        let (mode, modified) = (metadata.mode() & 0o7777 & mode_mask, metadata.mtime().try_into().ok());
+        let (mode, modified) = (guest_mode(metadata.mode()), metadata.mtime().try_into().ok());
         self.insert(path.clone(), Entry { content, mode, modified })?;
         if metadata.is_dir() {
             for child in fs::read_dir(host).with_context(unreadable)? {
                 let child = child.with_context(unreadable)?;
                 let metadata = child.metadata().with_context(unreadable)?;
-                self.copy(&child.path(), &metadata, path.join(child.file_name()), mode_mask)?;
+                self.copy(&child.path(), &metadata, path.join(child.file_name()), guest_mode)?;
             }
         }
         Ok(())

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::build;
+use crate::host::blocking::Blocking;
 use crate::host::{progress, tools};
 use crate::image::Image;
 use crate::machine::{self, Get, Input, Job, Output};
@@ -68,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (None, true) => Job { command: None, input: Input::Terminal, get: args.get },
         (command, false) => Job { command, input: Input::Stdin, get: args.get },
     };
-    let output = Output { stdout: &mut io::stdout(), stderr: &mut io::stderr() };
+    let output = Output { stdout: &mut Blocking(io::stdout()), stderr: &mut Blocking(io::stderr()) };
     let outcome = machine::run(system.kernel()?, &system.image, options, &job, output)?;
 
     let report = outcome.report(!options.verbose);

@@ -20,7 +20,6 @@ use crate::host::progress::Step;
 use crate::host::{self, tools};
 
 const SCRIPT: &str = "recipe.sh";
-const COMPILER: &str = "licorice-cc";
 
 pub struct Recipe {
     name: String,
@@ -45,7 +44,7 @@ impl Libc {
 
     /// The C compiler for Licorice. It takes gcc's arguments.
     pub fn compiler(&self) -> PathBuf {
-        self.folder.join("bin").join(COMPILER)
+        self.folder.join("bin/licorice-cc")
     }
 }
 
@@ -83,13 +82,8 @@ impl Recipe {
             // The key does not cover the user's CFLAGS and the like, so they must not reach the build.
             script.env_clear().env("LC_ALL", "C").env("TMPDIR", env::temp_dir());
             script.env("OUT", shop.out).env("RECIPE", &self.folder).env("JOBS", host::jobs().to_string());
-            let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
-            if let Some(libc) = libc {
-                // By name, because makefiles split a path that has spaces.
-                script.env("CC", COMPILER);
-                path.insert(0, libc.folder.join("bin"));
-            }
-            shop.step.run(script.env("PATH", env::join_paths(path)?))
+            script.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+            shop.step.run(script.envs(libc.map(|libc| ("CC", libc.compiler()))))
         })
     }
 

@@ -7,7 +7,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::{env, path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::progress::Step;
@@ -49,6 +49,11 @@ impl Cache {
             .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("licorice")))
             .or_else(|| Some(env::home_dir()?.join(".cache/licorice")))
             .context("there is no home folder for the cache; set LICORICE_CACHE")?;
+        ensure!(
+            !path::absolute(&folder)?.to_string_lossy().contains(char::is_whitespace),
+            "makefiles cannot build in {}, which has a space in it; set LICORICE_CACHE to another place",
+            folder.display()
+        );
         Self::at(&folder)
     }
 

@@ -1,5 +1,6 @@
 //! The machine that xtask runs on: its folders, programs, terminal and virtualization.
 
+pub mod blocking;
 pub mod cache;
 pub mod kvm;
 pub mod process;

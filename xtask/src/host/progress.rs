@@ -1,7 +1,7 @@
 //! Shows what long steps are doing, on standard error only.
 //!
 //! A terminal gets one live line for each step. Elsewhere a step prints a line when it starts, now and then
-//! while it runs, and when it ends. A step that had nothing to do leaves no trace.
+//! while it runs, and when it ends. A step that is quick and had nothing to do prints nothing.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -10,13 +10,17 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{process, terminal};
 
+/// How long a step runs before it gets a live line.
+const GRACE: Duration = Duration::from_secs(1);
 /// How often a step reports where there is no live display.
 const HEARTBEAT: Duration = Duration::from_secs(20);
 /// How many lines of a failed command's output its error holds.
@@ -51,10 +55,11 @@ pub fn note(message: &str) {
 
 /// One activity on the display.
 pub struct Step {
-    activity: String,
+    /// Holds the activity as its prefix, and what the step is doing as its message.
     line: ProgressBar,
-    /// When the step last printed a line; `None` until it turns out to have work to do.
-    reported: Cell<Option<Instant>>,
+    is_announced: Cell<bool>,
+    /// Dropping this ends the thread that keeps the display alive.
+    _running: mpsc::Sender<()>,
 }
 
 impl Step {
@@ -65,37 +70,40 @@ impl Step {
         step
     }
 
-    /// A step that leaves no trace unless it is [announced](Self::announce).
+    /// A step that prints nothing unless it is slow or [announced](Self::announce).
     pub fn tentative(activity: &str) -> Self {
         let style = ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg:.dim}");
-        let line = DISPLAY.add(ProgressBar::new_spinner());
-        line.set_style(style.expect("the template is valid"));
-        Self { activity: activity.into(), line, reported: Cell::new(None) }
+        let line = ProgressBar::hidden().with_style(style.expect("the template is valid"));
+        line.set_prefix(activity.to_owned());
+        let (running, ended) = mpsc::channel();
+        let shown = line.clone();
+        thread::spawn(move || {
+            let outlasts = |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            if !DISPLAY.is_hidden() && outlasts(GRACE) {
+                DISPLAY.add(shown.clone()).enable_steady_tick(Duration::from_millis(120));
+            }
+            while DISPLAY.is_hidden() && outlasts(HEARTBEAT) {
+                note(&format!(
+                    "{} ({} s) {:.60}",
+                    shown.prefix(),
+                    shown.elapsed().as_secs(),
+                    shown.message()
+                ));
+            }
+        });
+        Self { line, is_announced: Cell::new(false), _running: running }
     }
 
+    /// Says that the step has work to do.
     pub fn announce(&self) {
-        if self.reported.get().is_none() {
-            self.reported.set(Some(Instant::now()));
-            self.show("");
-            if DISPLAY.is_hidden() {
-                note(&format!("{} ...", self.activity));
-            }
+        if !self.is_announced.replace(true) && DISPLAY.is_hidden() {
+            note(&format!("{} ...", self.line.prefix()));
         }
     }
 
     /// Says what the step is doing right now.
     pub fn show(&self, detail: &str) {
-        let detail = detail.trim();
-        if !DISPLAY.is_hidden() {
-            if self.line.prefix().is_empty() {
-                self.line.set_prefix(self.activity.clone());
-                self.line.enable_steady_tick(Duration::from_millis(120));
-            }
-            self.line.set_message(ending(detail).to_owned());
-        } else if self.reported.get().is_some_and(|reported| reported.elapsed() > HEARTBEAT) {
-            self.reported.set(Some(Instant::now()));
-            note(&format!("{} ({} s): {:.60}", self.activity, self.line.elapsed().as_secs(), ending(detail)));
-        }
+        self.line.set_message(ending(detail.trim()).to_owned());
     }
 
     /// Runs `command` as part of this step. If it fails, the error holds the end of its output.
@@ -133,8 +141,8 @@ impl Step {
 
     /// Ends a step that succeeded.
     pub fn finish(self) {
-        if self.reported.get().is_some() {
-            note(&format!("{}: done in {:.1} s", self.activity, self.line.elapsed().as_secs_f32()));
+        if self.is_announced.get() {
+            note(&format!("{}: done in {:.1} s", self.line.prefix(), self.line.elapsed().as_secs_f32()));
         }
     }
 }

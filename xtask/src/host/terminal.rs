@@ -1,8 +1,11 @@
 //! The user's terminal: raw mode that is undone however xtask ends, and the window's size.
+//!
+//! A return or a panic undoes it by `Drop`, and a signal by its handler. SIGKILL has no handler, so a small
+//! child process waits for that case.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal, PipeWriter, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::IntoRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::{iter, ptr};
@@ -10,6 +13,8 @@ use std::{iter, ptr};
 use anyhow::{Context, Result};
 use hostlink::WindowSize;
 use libc::{STDIN_FILENO, c_int};
+
+const FAILURE: &str = "cannot set up the terminal";
 
 /// The signals that end a process and are sent to one in practice.
 const FATAL_SIGNALS: [c_int; 9] = [
@@ -31,26 +36,23 @@ static IS_RAW: AtomicBool = AtomicBool::new(false);
 static RESIZED: AtomicI32 = AtomicI32::new(-1);
 
 /// While one exists, the terminal on standard input passes every byte through unchanged.
-pub struct RawMode(());
+pub struct RawMode {
+    _guardian: Guardian,
+}
 
 impl RawMode {
     pub fn enter() -> Result<Self> {
-        let mut settings = MaybeUninit::uninit();
-        // SAFETY: `settings` has room for what the call writes.
-        check(unsafe { libc::tcgetattr(STDIN_FILENO, settings.as_mut_ptr()) })?;
-        // SAFETY: the call succeeded, so it filled `settings`.
-        let mut settings = unsafe { settings.assume_init() };
-        ORIGINAL.get_or_init(|| settings);
+        let mut raw = settings().ok_or_else(io::Error::last_os_error).context(FAILURE)?;
+        ORIGINAL.get_or_init(|| raw);
+        // SAFETY: `raw` is a valid `termios`.
+        unsafe { libc::cfmakeraw(&mut raw) };
+        IS_RAW.store(true, Ordering::SeqCst);
+        let raw_mode = Self { _guardian: Guardian::start(&raw)? };
         for signal in FATAL_SIGNALS {
             handle(signal, restore_and_die);
         }
-        IS_RAW.store(true, Ordering::SeqCst);
-        let raw_mode = Self(());
-        // SAFETY: `settings` is a valid `termios`.
-        check(unsafe {
-            libc::cfmakeraw(&mut settings);
-            libc::tcsetattr(STDIN_FILENO, libc::TCSANOW, &settings)
-        })?;
+        // SAFETY: `raw` is a valid `termios`.
+        check(unsafe { libc::tcsetattr(STDIN_FILENO, libc::TCSANOW, &raw) })?;
         Ok(raw_mode)
     }
 }
@@ -58,6 +60,49 @@ impl RawMode {
 impl Drop for RawMode {
     fn drop(&mut self) {
         restore();
+    }
+}
+
+/// A child that restores the terminal if xtask dies while this exists.
+struct Guardian {
+    pid: libc::pid_t,
+    /// The child wakes when this closes.
+    _lifeline: PipeWriter,
+}
+
+impl Guardian {
+    fn start(raw: &libc::termios) -> Result<Self> {
+        let (mut reader, lifeline) = io::pipe()?;
+        // SAFETY: the child makes only system calls, which are safe after a fork, and never returns.
+        let pid = unsafe { libc::fork() };
+        check(pid)?;
+        if pid != 0 {
+            return Ok(Self { pid, _lifeline: lifeline });
+        }
+        // SAFETY: these calls take no pointer, and `lifeline` is not used again.
+        unsafe {
+            libc::close(lifeline.as_raw_fd());
+            libc::signal(libc::SIGHUP, libc::SIG_IGN);
+            libc::signal(libc::SIGTTOU, libc::SIG_IGN);
+            libc::setpgid(0, 0);
+        }
+        let _ = reader.read_exact(&mut [0]);
+        // The user's shell may have been quicker, and set up the terminal for itself.
+        if settings().is_some_and(|now| (now.c_lflag, now.c_oflag) == (raw.c_lflag, raw.c_oflag)) {
+            restore();
+        }
+        // SAFETY: ends the child without running the parent's exit handlers.
+        unsafe { libc::_exit(0) }
+    }
+}
+
+impl Drop for Guardian {
+    fn drop(&mut self) {
+        // SAFETY: the child has not been waited for, so `pid` is still its own. The null pointer is allowed.
+        unsafe {
+            libc::kill(self.pid, libc::SIGKILL);
+            libc::waitpid(self.pid, ptr::null_mut(), 0);
+        }
     }
 }
 
@@ -87,6 +132,12 @@ pub fn size_changes() -> Result<impl Iterator<Item = WindowSize> + Send> {
     handle(libc::SIGWINCH, note_resize);
     let later = iter::from_fn(move || reader.read_exact(&mut [0]).ok().map(|()| size()));
     Ok(iter::once(size()).chain(later))
+}
+
+fn settings() -> Option<libc::termios> {
+    let mut settings = MaybeUninit::uninit();
+    // SAFETY: `settings` has room for what the call writes, and is used only if the call filled it.
+    unsafe { (libc::tcgetattr(STDIN_FILENO, settings.as_mut_ptr()) == 0).then(|| settings.assume_init()) }
 }
 
 fn restore() {
@@ -126,5 +177,5 @@ fn handle(signal: c_int, handler: extern "C" fn(c_int)) {
 }
 
 fn check(result: c_int) -> Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()).context("cannot set up the terminal") } else { Ok(()) }
+    if result < 0 { Err(io::Error::last_os_error()).context(FAILURE) } else { Ok(()) }
 }

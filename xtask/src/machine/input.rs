@@ -1,10 +1,12 @@
 //! Where the guest's input comes from, and the key sequence that quits.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::sync::mpsc;
 use std::{iter, mem, thread};
 
 use hostlink::MAX_PAYLOAD;
+
+use crate::host::blocking::Blocking;
 
 /// Ctrl-], as in telnet. The shell's line editor needs QEMU's Ctrl-A.
 const ESCAPE: u8 = 0x1d;
@@ -28,13 +30,13 @@ impl Input {
     ) -> Box<dyn Iterator<Item = Vec<u8>> + Send> {
         match self {
             Self::Bytes(bytes) => Box::new(pieces_of(io::Cursor::new(bytes.clone()))),
-            Self::Stdin => Box::new(pieces_of(io::stdin())),
+            Self::Stdin => Box::new(pieces_of(Blocking(io::stdin()))),
             Self::Terminal => {
                 // Keys are read even while a hung guest takes none, or the user could not quit.
                 let (sender, receiver) = mpsc::channel();
                 thread::spawn(move || {
                     let mut filter = EscapeFilter::default();
-                    for keys in pieces_of(io::stdin()).map_while(|keys| filter.pass(&keys)) {
+                    for keys in pieces_of(Blocking(io::stdin())).map_while(|keys| filter.pass(&keys)) {
                         keys.chunks(MAX_PAYLOAD).for_each(|piece| drop(sender.send(piece.to_vec())));
                     }
                     // The terminal's end, when it hangs up, counts as quitting too.
@@ -50,13 +52,8 @@ impl Input {
 fn pieces_of(mut source: impl Read) -> impl Iterator<Item = Vec<u8>> {
     iter::from_fn(move || {
         let mut piece = [0; MAX_PAYLOAD];
-        loop {
-            match source.read(&mut piece) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Ok(0) | Err(_) => return None,
-                Ok(count) => return Some(piece[..count].to_vec()),
-            }
-        }
+        let count = source.read(&mut piece).ok().filter(|count| *count > 0)?;
+        Some(piece[..count].to_vec())
     })
 }
 

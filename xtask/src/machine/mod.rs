@@ -112,8 +112,7 @@ pub fn capture(kernel: &Kernel, image: &Image, options: &Options, job: &Job) -> 
 
 /// The initrd, in a file without a name, so that it is gone however xtask ends.
 fn pack(image: &Image) -> Result<File> {
-    let step = Step::tentative("packing the initrd");
-    step.show("");
+    let _step = Step::tentative("packing the initrd");
     let file = tempfile::tempfile().context("cannot create a temporary file for the initrd")?;
     image.write_archive(&file)?;
     Ok(file)
