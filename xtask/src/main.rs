@@ -3,14 +3,12 @@
 //! [`build`] makes a kernel and an [`image`], [`machine`] boots them, and [`host`] is what both stand on.
 //! Standard output belongs to the guest's command; whatever xtask has to say goes to standard error.
 
-#[allow(dead_code, reason = "parts serve only the tests")]
 mod build;
 mod cc;
 mod doctor;
 mod host;
 mod image;
 mod lint;
-#[allow(dead_code, reason = "parts serve only the tests")]
 mod machine;
 mod run;
 mod test;

@@ -1,6 +1,6 @@
 //! Boots a built system in QEMU and runs one job in it.
 //!
-//! [`run`] streams the job's output and [`capture`] collects it. Several threads may each run a machine.
+//! Several threads may each [`run`] a machine at once.
 
 mod boot;
 mod get;
@@ -43,12 +43,6 @@ pub struct Job {
 pub struct Output<'a> {
     pub stdout: &'a mut (dyn Write + Send),
     pub stderr: &'a mut (dyn Write + Send),
-}
-
-pub struct Captured {
-    pub outcome: Outcome,
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
 }
 
 impl Job {
@@ -101,13 +95,6 @@ pub fn run(
         progress::note(&format!("{attempt} did not reach init; falling back to {next}"));
     }
     boot.run(*last, None, &mut output)
-}
-
-/// Like [`run`], but keeps the job's output.
-pub fn capture(kernel: &Kernel, image: &Image, options: &Options, job: &Job) -> Result<Captured> {
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let outcome = run(kernel, image, options, job, Output { stdout: &mut stdout, stderr: &mut stderr })?;
-    Ok(Captured { outcome, stdout, stderr })
 }
 
 /// The initrd, in a file without a name, so that it is gone however xtask ends.
