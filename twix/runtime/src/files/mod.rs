@@ -1,3 +1,76 @@
-//! Files.
+//! Files, directories, pipes, terminals and devices. `docs/files.md` is the manual.
+//!
+//! All of this runs under the process's lock, which `Task::files` takes and a sleep drops. So no reference to a
+//! [`Description`] lives across a sleep: a call that blocks is a loop that finds its descriptor again.
 
-pub struct Files;
+mod buffers;
+mod description;
+mod descriptors;
+mod device;
+mod dispatch;
+mod image;
+mod ioctl;
+mod listing;
+mod names;
+mod open;
+mod path;
+mod pipe;
+mod poll;
+mod regular;
+mod status;
+mod terminal;
+mod transfer;
+mod wait;
+
+use licorice_abi::ObjectId;
+use twix_shared::Result;
+use twix_shared::directory::Author;
+use twix_shared::node::{Attributes, Kept};
+use twix_shared::tree::Tree;
+
+use self::descriptors::Descriptors;
+pub use self::dispatch::dispatch;
+pub use self::image::{Executable, Mappable, mappable, open_executable};
+pub use self::path::resolve_id;
+use crate::task::Task;
+
+/// What a process knows about files.
+pub struct Files {
+    descriptors: Descriptors,
+    working_directory: Kept,
+    umask: u32,
+    tree: Tree,
+}
+
+impl Files {
+    /// A process with no descriptors, working in `root`.
+    pub fn new(root: ObjectId) -> Result<Self> {
+        let working_directory = Kept::new(root)?;
+        Ok(Self {
+            descriptors: Descriptors::default(),
+            working_directory,
+            umask: 0o022,
+            tree: Tree::new(root),
+        })
+    }
+
+    /// Moves each offset and set of status flags to where a child will share it.
+    pub fn before_fork(&mut self) -> Result<()> {
+        self.descriptors.descriptions().try_for_each(description::Description::share)
+    }
+
+    pub fn close_on_exec(&mut self) {
+        self.descriptors.close_on_exec();
+    }
+}
+
+fn author(task: &Task) -> Author {
+    Author { token: task.token(), now: task.wall_time() }
+}
+
+/// The attributes of a node that the task creates. `file_type` is one of the `S_IF` constants.
+fn new_attributes(task: &mut Task, file_type: u32, permissions: u32) -> Attributes {
+    let ids = task.ids();
+    let mode = file_type | permissions & 0o7777 & !task.files().umask;
+    Attributes { mode, uid: ids.uid, gid: ids.gid, device: 0 }
+}

@@ -1,0 +1,132 @@
+//! Open file descriptions: what `open` makes, and what `dup` and `fork` share.
+
+use core::cell::OnceCell;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use libtwz::mapping::{Mapping, Shared};
+use libtwz::{sys, view};
+use licorice_abi::{CreateSpec, ObjectFlags, ObjectId, Protection, Settings};
+use linux_raw_sys::general::{O_ACCMODE, O_APPEND, O_NONBLOCK, O_PATH, O_RDONLY, O_RDWR, O_WRONLY};
+use twix_shared::node::{self, Kept};
+use twix_shared::pipe::{Pipe, Side};
+use twix_shared::pty::{End, Pty};
+use twix_shared::{Errno, Result};
+
+use super::device::OpenDevice;
+use super::regular::Regular;
+
+/// The status flags that `F_SETFL` can change.
+const CHANGEABLE: u32 = O_APPEND | O_NONBLOCK;
+
+/// What is open. Each holds its object.
+pub enum Target {
+    Regular(Regular),
+    Directory(Kept),
+    Pipe(Pipe),
+    Fifo(Pipe),
+    Terminal(Pty, End),
+    Device(OpenDevice),
+    /// Anything but a directory, opened with `O_PATH`.
+    Path(Kept),
+}
+
+/// The part of a description that changes.
+#[derive(Default)]
+#[repr(C)]
+struct State {
+    offset: AtomicU64,
+    flags: AtomicU32,
+}
+
+// SAFETY: both fields are atomics.
+unsafe impl Shared for State {}
+
+pub struct Description {
+    pub target: Target,
+    /// The access mode, or `O_PATH`.
+    access: u32,
+    /// The state until the first fork, so that a file that is never inherited costs no second object.
+    private: State,
+    shared: OnceCell<Mapping>,
+}
+
+impl Description {
+    /// `flags` are those of `open`.
+    pub fn new(target: Target, flags: u32) -> Self {
+        let access = if flags & O_PATH != 0 { O_PATH } else { flags & O_ACCMODE };
+        let description = Self { target, access, private: State::default(), shared: OnceCell::new() };
+        // A new pipe's page is left untouched if it can be.
+        if flags & CHANGEABLE != 0 {
+            description.set_flags(flags);
+        }
+        description
+    }
+
+    pub fn id(&self) -> ObjectId {
+        match &self.target {
+            Target::Regular(file) => file.id(),
+            Target::Directory(kept) | Target::Path(kept) => kept.id(),
+            Target::Pipe(pipe) | Target::Fifo(pipe) => pipe.id(),
+            Target::Terminal(pty, _) => pty.id(),
+            Target::Device(device) => device.id(),
+        }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        matches!(self.access, O_RDONLY | O_RDWR)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        matches!(self.access, O_WRONLY | O_RDWR)
+    }
+
+    /// Fails for a description that only names its file.
+    pub fn check_opened(&self) -> Result<()> {
+        if self.access == O_PATH { Err(Errno::BADF) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn state(&self) -> &State {
+        self.shared.get().map_or(&self.private, |object| object.at(0))
+    }
+
+    #[inline]
+    pub fn offset(&self) -> &AtomicU64 {
+        &self.state().offset
+    }
+
+    fn flags_word(&self) -> &AtomicU32 {
+        match &self.target {
+            Target::Pipe(pipe) => pipe.flags(if self.is_readable() { Side::Reader } else { Side::Writer }),
+            _ => &self.state().flags,
+        }
+    }
+
+    /// What `F_GETFL` gives.
+    pub fn flags(&self) -> u32 {
+        self.access | self.flags_word().load(Relaxed) & CHANGEABLE
+    }
+
+    pub fn set_flags(&self, flags: u32) {
+        self.flags_word().store(flags & CHANGEABLE, Relaxed);
+    }
+
+    /// Moves the state to an object of its own, which a snapshot of the view shares.
+    pub fn share(&self) -> Result<()> {
+        if self.shared.get().is_some() || matches!(self.target, Target::Pipe(_) | Target::Path(_)) {
+            return Ok(());
+        }
+        let spec = CreateSpec {
+            flags: ObjectFlags::DELETED,
+            settings: Settings { owner_rights: Protection::READ_WRITE, ..Settings::default() },
+            hold: node::WRITING,
+            ..CreateSpec::default()
+        };
+        let object = node::map_entry(view::held_entry(sys::object_create(&spec, &[])?, spec.hold))?;
+        let state: &State = self.shared.get_or_init(|| object).at(0);
+        state.offset.store(self.private.offset.load(Relaxed), Relaxed);
+        state.flags.store(self.private.flags.load(Relaxed), Relaxed);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! The table of file calls. An old call is its `at` form with the working directory.
+
+#![allow(non_upper_case_globals, reason = "Linux's names for call numbers")]
+
+use libtwz::name::{LINK_CALL, LOOKUP_CALL};
+use linux_raw_sys::general::*;
+use twix_shared::{Errno, Result};
+
+use super::buffers::Buffers;
+use super::poll::{self, Timeout};
+use super::status::{self, Subject};
+use super::{descriptors, ioctl, listing, names, open, pipe, transfer};
+use crate::task::Task;
+
+const LOOKUP: u32 = LOOKUP_CALL as u32;
+const LINK: u32 = LINK_CALL as u32;
+
+/// Makes the call `number`, or returns `None` if it is not a file call.
+pub fn dispatch(task: &mut Task, number: u64, arguments: &[u64; 6]) -> Option<Result<u64>> {
+    let [a, b, c, d, e, f] = *arguments;
+    let fd = a as i32;
+    let at = |from: i32, path: u64, flags: u64| Subject::Path { from, path, flags: flags as u32 };
+    let (named, link_itself) = (at(AT_FDCWD, a, 0), at(AT_FDCWD, a, AT_SYMLINK_NOFOLLOW.into()));
+    Some(match u32::try_from(number).ok()? {
+        __NR_read => transfer::read(task, fd, Buffers::single(b, c), None),
+        __NR_write => transfer::write(task, fd, Buffers::single(b, c), None),
+        __NR_pread64 => transfer::read(task, fd, Buffers::single(b, c), Some(d)),
+        __NR_pwrite64 => transfer::write(task, fd, Buffers::single(b, c), Some(d)),
+        __NR_readv => Buffers::vector(b, c).and_then(|all| transfer::read(task, fd, all, None)),
+        __NR_writev => Buffers::vector(b, c).and_then(|all| transfer::write(task, fd, all, None)),
+        __NR_preadv => Buffers::vector(b, c).and_then(|all| transfer::read(task, fd, all, Some(d))),
+        __NR_pwritev => Buffers::vector(b, c).and_then(|all| transfer::write(task, fd, all, Some(d))),
+        __NR_preadv2 | __NR_pwritev2 if f as u32 != 0 => Err(Errno::OPNOTSUPP),
+        __NR_preadv2 => Buffers::vector(b, c).and_then(|all| transfer::read(task, fd, all, position(d))),
+        __NR_pwritev2 => Buffers::vector(b, c).and_then(|all| transfer::write(task, fd, all, position(d))),
+        __NR_sendfile => transfer::sendfile(task, fd, b as i32, c, d),
+        __NR_lseek => transfer::lseek(task, fd, b as i64, c as u32),
+        __NR_truncate => transfer::truncate(task, a, b),
+        __NR_ftruncate => transfer::ftruncate(task, fd, b),
+        __NR_fsync | __NR_fdatasync => transfer::fsync(task, fd),
+        __NR_syncfs => descriptors::get(task, fd).map(|_| 0),
+        __NR_sync => Ok(0),
+        __NR_fadvise64 => transfer::fadvise(task, fd),
+        __NR_fallocate | __NR_setxattr..=__NR_fremovexattr => Err(Errno::OPNOTSUPP),
+
+        __NR_open => open::openat(task, AT_FDCWD, a, b as u32, c as u32),
+        __NR_openat => open::openat(task, fd, b, c as u32, d as u32),
+        __NR_creat => open::openat(task, AT_FDCWD, a, O_CREAT | O_WRONLY | O_TRUNC, b as u32),
+        __NR_pipe => pipe::pipe2(task, a, 0),
+        __NR_pipe2 => pipe::pipe2(task, a, b as u32),
+        __NR_close => descriptors::close(task, fd),
+        __NR_close_range => descriptors::close_range(task, a as u32, b as u32, c as u32),
+        __NR_dup => descriptors::dup(task, fd),
+        __NR_dup2 => descriptors::dup2(task, fd, b as i32),
+        __NR_dup3 => descriptors::dup3(task, fd, b as i32, c as u32),
+        __NR_fcntl => descriptors::fcntl(task, fd, b as u32, c as u32),
+        __NR_ioctl => ioctl::ioctl(task, fd, b as u32, c),
+
+        __NR_poll => poll::poll(task, a, b as u32, c as i32),
+        __NR_ppoll => poll::ppoll(task, a, b as u32, Timeout::timespec(c), d, e),
+        __NR_select => poll::select(task, a as i32, [b, c, d], Timeout::timeval(e), 0),
+        __NR_pselect6 => poll::select(task, a as i32, [b, c, d], Timeout::timespec(e), f),
+
+        __NR_stat => status::stat(task, named, b),
+        __NR_lstat => status::stat(task, link_itself, b),
+        __NR_fstat => status::stat(task, Subject::Descriptor(fd), b),
+        __NR_newfstatat => status::stat(task, at(fd, b, d), c),
+        __NR_statfs => status::statfs(task, named, b),
+        __NR_fstatfs => status::statfs(task, Subject::Descriptor(fd), b),
+        __NR_access => status::faccessat(task, AT_FDCWD, a, b as u32, 0),
+        __NR_faccessat => status::faccessat(task, fd, b, c as u32, 0),
+        __NR_faccessat2 => status::faccessat(task, fd, b, c as u32, d as u32),
+        __NR_chmod => status::chmod(task, named, b as u32),
+        __NR_fchmod => status::chmod(task, Subject::Descriptor(fd), b as u32),
+        __NR_fchmodat => status::chmod(task, at(fd, b, 0), c as u32),
+        __NR_fchmodat2 => status::chmod(task, at(fd, b, d), c as u32),
+        __NR_chown => status::chown(task, named, b as u32, c as u32),
+        __NR_lchown => status::chown(task, link_itself, b as u32, c as u32),
+        __NR_fchown => status::chown(task, Subject::Descriptor(fd), b as u32, c as u32),
+        __NR_fchownat => status::chown(task, at(fd, b, e), c as u32, d as u32),
+        __NR_utimensat => status::utimensat(task, fd, b, c, d as u32),
+
+        __NR_getdents64 => listing::getdents64(task, fd, b, c as u32),
+        __NR_mkdir => names::mkdirat(task, AT_FDCWD, a, b as u32),
+        __NR_mkdirat => names::mkdirat(task, fd, b, c as u32),
+        __NR_mknod => names::mknodat(task, AT_FDCWD, a, b as u32, c as u32),
+        __NR_mknodat => names::mknodat(task, fd, b, c as u32, d as u32),
+        __NR_symlink => names::symlinkat(task, a, AT_FDCWD, b),
+        __NR_symlinkat => names::symlinkat(task, a, b as i32, c),
+        __NR_readlink => names::readlinkat(task, AT_FDCWD, a, b, c as i32),
+        __NR_readlinkat => names::readlinkat(task, fd, b, c, d as i32),
+        __NR_link => names::linkat(task, AT_FDCWD, a, AT_FDCWD, b, 0),
+        __NR_linkat => names::linkat(task, fd, b, c as i32, d, e as u32),
+        __NR_unlink => names::unlinkat(task, AT_FDCWD, a, 0),
+        __NR_rmdir => names::unlinkat(task, AT_FDCWD, a, AT_REMOVEDIR),
+        __NR_unlinkat => names::unlinkat(task, fd, b, c as u32),
+        __NR_rename => names::renameat(task, AT_FDCWD, a, AT_FDCWD, b, 0),
+        __NR_renameat => names::renameat(task, fd, b, c as i32, d, 0),
+        __NR_renameat2 => names::renameat(task, fd, b, c as i32, d, e as u32),
+        __NR_chdir => names::chdir(task, a),
+        __NR_fchdir => names::fchdir(task, fd),
+        __NR_getcwd => names::getcwd(task, a, b),
+        __NR_umask => names::umask(task, a as u32),
+        LOOKUP => names::lookup_native(task, a, b),
+        LINK => names::link_native(task, a, b),
+        _ => return None,
+    })
+}
+
+/// The offset of `preadv2` and `pwritev2`, where -1 means the description's own.
+fn position(offset: u64) -> Option<u64> {
+    (offset != u64::MAX).then_some(offset)
+}

@@ -1,0 +1,56 @@
+//! Files as `exec` and `mmap` see them: objects to alias.
+
+use licorice_abi::ObjectId;
+use twix_shared::device::Device;
+use twix_shared::node::{Kind, Status};
+use twix_shared::tree::Last;
+use twix_shared::{Errno, Result};
+
+use super::description::Target;
+use super::regular::Regular;
+use super::{descriptors, path, status};
+use crate::task::Task;
+use crate::user;
+
+/// A regular file that may be run.
+pub struct Executable(Regular);
+
+impl Executable {
+    pub fn id(&self) -> ObjectId {
+        self.0.id()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    /// Fills as much of `buffer` as the file has bytes for, and returns how much that was.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let (bytes, length) = self.0.bytes_at(offset, buffer.len());
+        user::read_bytes(bytes.expose_provenance() as u64, &mut buffer[..length]).map(|()| length)
+    }
+}
+
+pub fn open_executable(task: &mut Task, from: i32, path: &[u8]) -> Result<Executable> {
+    let entry = path::locate_bytes(task, from, path, Last::Follow)?.existing()?;
+    if entry.kind != Kind::Regular || !status::is_executable(&Status::of(entry.id)?) {
+        return Err(Errno::ACCES);
+    }
+    Regular::open(entry.id, false).map(Executable)
+}
+
+/// What a descriptor gives `mmap`.
+pub enum Mappable {
+    File { id: ObjectId, readable: bool, writable: bool },
+    Zero,
+}
+
+pub fn mappable(task: &mut Task, fd: i32) -> Result<Mappable> {
+    let description = descriptors::get(task, fd)?;
+    let (readable, writable) = (description.is_readable(), description.is_writable());
+    match &description.target {
+        Target::Regular(file) => Ok(Mappable::File { id: file.id(), readable, writable }),
+        Target::Device(open) if open.device == Device::Zero => Ok(Mappable::Zero),
+        _ => Err(Errno::NODEV),
+    }
+}

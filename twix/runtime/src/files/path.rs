@@ -1,0 +1,64 @@
+//! Paths as calls give them: a string in the program's memory, relative to a descriptor or the working directory.
+
+use licorice_abi::ObjectId;
+use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use twix_shared::symlink::MAX_PATH;
+use twix_shared::tree::{Last, Place};
+use twix_shared::{Errno, Result};
+
+use super::description::Target;
+use super::descriptors;
+use crate::task::Task;
+use crate::user;
+
+/// Runs `act` on the string at `address`. A short one costs little stack, and so few page faults after a fork.
+#[inline]
+pub fn with_string<T>(address: u64, act: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    #[cold]
+    #[inline(never)]
+    fn long<T>(address: u64, act: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        act(user::read_string(address, &mut [0; MAX_PATH + 1])?)
+    }
+    match user::read_string(address, &mut [0; 192]) {
+        Err(Errno::NAMETOOLONG) => long(address, act),
+        short => act(short?),
+    }
+}
+
+/// The directory that `fd` stands for. It may be `AT_FDCWD`.
+pub fn directory_of(task: &mut Task, fd: i32) -> Result<ObjectId> {
+    if fd == AT_FDCWD {
+        return Ok(task.files().working_directory.id());
+    }
+    match &descriptors::get_any(task, fd)?.target {
+        Target::Directory(directory) => Ok(directory.id()),
+        _ => Err(Errno::NOTDIR),
+    }
+}
+
+pub fn locate_bytes(task: &mut Task, from: i32, path: &[u8], last: Last) -> Result<Place> {
+    let start = if matches!(path, [] | [b'/', ..]) { ObjectId::NONE } else { directory_of(task, from)? };
+    task.files().tree.locate(start, path, last)
+}
+
+pub fn locate(task: &mut Task, from: i32, path: u64, last: Last) -> Result<Place> {
+    with_string(path, |path| locate_bytes(task, from, path, last))
+}
+
+/// The object that a call with `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH` among its possible `flags` acts on.
+pub fn object_at(task: &mut Task, from: i32, path: u64, flags: u32) -> Result<ObjectId> {
+    if flags & !(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0 {
+        return Err(Errno::INVAL);
+    }
+    let last = if flags & AT_SYMLINK_NOFOLLOW != 0 { Last::Inspect } else { Last::Follow };
+    with_string(path, |path| match path {
+        [] if flags & AT_EMPTY_PATH != 0 && from == AT_FDCWD => directory_of(task, from),
+        [] if flags & AT_EMPTY_PATH != 0 => Ok(descriptors::get_any(task, from)?.id()),
+        _ => Ok(locate_bytes(task, from, path, last)?.existing()?.id),
+    })
+}
+
+/// The object at `path`, following symbolic links.
+pub fn resolve_id(task: &mut Task, path: &[u8]) -> Result<ObjectId> {
+    Ok(locate_bytes(task, AT_FDCWD, path, Last::Follow)?.existing()?.id)
+}

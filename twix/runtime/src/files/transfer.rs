@@ -1,0 +1,174 @@
+//! `read`, `write` and their relatives, `lseek`, and the calls that change a file's size.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{
+    AT_FDCWD, O_APPEND, POLLIN, POLLOUT, SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET,
+};
+use twix_shared::node::Kind;
+use twix_shared::pty::End;
+use twix_shared::tree::Last;
+use twix_shared::{Errno, Result};
+
+use super::buffers::Buffers;
+use super::description::{Description, Target};
+use super::regular::Regular;
+use super::wait::{Attempt, Stall, block_on};
+use super::{author, descriptors, path, pipe, terminal};
+use crate::task::Task;
+use crate::user;
+
+/// A transfer that has moved some bytes reports them, whatever ended it.
+#[inline]
+fn count(buffers: &Buffers, outcome: Result<()>) -> Result<u64> {
+    if buffers.done() > 0 { Ok(buffers.done() as u64) } else { outcome.map(|()| 0) }
+}
+
+fn non_negative(value: u64) -> Result<u64> {
+    if value.cast_signed() < 0 { Err(Errno::INVAL) } else { Ok(value) }
+}
+
+/// Checks the offset of `pread` or `pwrite`.
+fn check_position(description: &Description, position: Option<u64>) -> Result<()> {
+    let is_stream = matches!(description.target, Target::Pipe(_) | Target::Fifo(_) | Target::Terminal(..));
+    if position.map(non_negative).transpose()?.is_some() && is_stream { Err(Errno::SPIPE) } else { Ok(()) }
+}
+
+/// Reads at `position`, or else at the description's offset.
+pub fn read(task: &mut Task, fd: i32, mut buffers: Buffers, position: Option<u64>) -> Result<u64> {
+    let mut timer = terminal::Timer::default();
+    let outcome = block_on(task, fd, POLLIN, |task, description| {
+        check_position(description, position)?;
+        match &description.target {
+            _ if !description.is_readable() => Err(Errno::BADF.into()),
+            Target::Directory(_) | Target::Path(_) => Err(Errno::ISDIR.into()),
+            _ if buffers.length() == 0 => Ok(()),
+            Target::Regular(file) => {
+                let position = position.map(AtomicU64::new);
+                Ok(file.read(position.as_ref().unwrap_or_else(|| description.offset()), &mut buffers)?)
+            }
+            Target::Pipe(end) | Target::Fifo(end) => pipe::read(task, end, &mut buffers),
+            Target::Terminal(pty, End::Master) => terminal::read_master(task, pty, &mut buffers),
+            Target::Terminal(pty, End::Slave) => terminal::read_slave(task, pty, &mut buffers, &mut timer),
+            Target::Device(device) => device.read(&mut buffers),
+        }
+    });
+    count(&buffers, outcome)
+}
+
+/// Writes at `position`, or else at the description's offset.
+pub fn write(task: &mut Task, fd: i32, mut buffers: Buffers, position: Option<u64>) -> Result<u64> {
+    let outcome =
+        block_on(task, fd, POLLOUT, |task, description| try_write(task, description, &mut buffers, position));
+    count(&buffers, outcome)
+}
+
+fn try_write(
+    task: &mut Task,
+    description: &Description,
+    buffers: &mut Buffers,
+    position: Option<u64>,
+) -> Attempt {
+    check_position(description, position)?;
+    match &description.target {
+        _ if !description.is_writable() => Err(Errno::BADF.into()),
+        Target::Directory(_) | Target::Path(_) => Err(Errno::BADF.into()),
+        _ if buffers.remaining() == 0 => Ok(()),
+        Target::Regular(file) => {
+            let position = position.map(AtomicU64::new);
+            let offset = position.as_ref().unwrap_or_else(|| description.offset());
+            Ok(file.write(offset, description.flags() & O_APPEND != 0, buffers, author(task))?)
+        }
+        Target::Pipe(end) | Target::Fifo(end) => pipe::write(task, end, buffers),
+        Target::Terminal(pty, End::Master) => terminal::write_master(task, pty, buffers),
+        Target::Terminal(pty, End::Slave) => terminal::write_slave(task, pty, buffers),
+        Target::Device(device) => Ok(device.write(buffers)?),
+    }
+}
+
+/// Writes straight from the mapped source. It returns as soon as it has moved something.
+pub fn sendfile(task: &mut Task, to: i32, from: i32, position_address: u64, most: u64) -> Result<u64> {
+    let position = user::read_optional(position_address)?.map(non_negative).transpose()?.map(AtomicU64::new);
+    let mut sent = 0;
+    block_on(task, to, POLLOUT, |task, sink| {
+        let source = descriptors::get(task, from)?;
+        let file = match &source.target {
+            _ if sent > 0 => return Ok(()),
+            _ if !source.is_readable() => return Err(Errno::BADF.into()),
+            Target::Regular(file) if file.id() != sink.id() => file,
+            _ => return Err(Errno::INVAL.into()),
+        };
+        let offset = position.as_ref().unwrap_or_else(|| source.offset());
+        let (bytes, length) = file.bytes_at(offset.load(Relaxed), most as usize);
+        let mut buffers = Buffers::single(bytes.expose_provenance() as u64, length as u64);
+        let outcome = try_write(task, sink, &mut buffers, None);
+        sent = buffers.done() as u64;
+        offset.fetch_add(sent, Relaxed);
+        match outcome {
+            Err(Stall::Blocked(_) | Stall::Failed(_)) if sent > 0 => Ok(()),
+            outcome => outcome,
+        }
+    })?;
+    position.map_or(Ok(()), |position| user::write(position_address, &position.into_inner()))?;
+    Ok(sent)
+}
+
+pub fn lseek(task: &mut Task, fd: i32, distance: i64, whence: u32) -> Result<u64> {
+    let description = descriptors::get(task, fd)?;
+    let size = match &description.target {
+        _ if whence > SEEK_HOLE => return Err(Errno::INVAL),
+        Target::Regular(file) => Some(file.size()),
+        Target::Directory(_) => None,
+        Target::Device(_) => return Ok(0),
+        _ => return Err(Errno::SPIPE),
+    };
+    let from = |base: u64| base.checked_add_signed(distance).ok_or(Errno::INVAL).and_then(non_negative);
+    let offset = description.offset();
+    loop {
+        let old = offset.load(Relaxed);
+        let new = match (whence, size) {
+            (SEEK_SET, _) => from(0)?,
+            (SEEK_CUR, _) => from(old)?,
+            (SEEK_END, Some(size)) => from(size)?,
+            // Holes are not reported, which is allowed: the whole file is data.
+            (_, Some(size)) if distance as u64 >= size => return Err(Errno::NXIO),
+            (SEEK_DATA, Some(_)) => distance as u64,
+            (_, Some(size)) => size,
+            (_, None) => return Err(Errno::INVAL),
+        };
+        if offset.compare_exchange(old, new, Relaxed, Relaxed).is_ok() {
+            return Ok(new);
+        }
+    }
+}
+
+pub fn ftruncate(task: &mut Task, fd: i32, size: u64) -> Result<u64> {
+    let (size, description) = (non_negative(size)?, descriptors::get(task, fd)?);
+    match &description.target {
+        Target::Regular(file) if description.is_writable() => file.resize(size, author(task)).map(|()| 0),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+pub fn truncate(task: &mut Task, path: u64, size: u64) -> Result<u64> {
+    let (size, entry) = (non_negative(size)?, path::locate(task, AT_FDCWD, path, Last::Follow)?.existing()?);
+    match entry.kind {
+        Kind::Regular => Regular::open(entry.id, true)?.resize(size, author(task)).map(|()| 0),
+        Kind::Directory => Err(Errno::ISDIR),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+/// Files are memory, and every write is in its object when it returns. Nothing is left to flush.
+pub fn fsync(task: &mut Task, fd: i32) -> Result<u64> {
+    match descriptors::get(task, fd)?.target {
+        Target::Regular(_) | Target::Directory(_) => Ok(0),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+/// For the same reason no advice can help.
+pub fn fadvise(task: &mut Task, fd: i32) -> Result<u64> {
+    check_position(&*descriptors::get(task, fd)?, Some(0)).map(|()| 0)
+}

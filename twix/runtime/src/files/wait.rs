@@ -1,0 +1,121 @@
+//! The loop behind every call that may block on one descriptor.
+//!
+//! An attempt never sleeps and never sends a signal. It says what it needs, the loop does that after letting go of
+//! the description, and the attempt is made again.
+
+use licorice_abi::{FOREVER, SyncOperation};
+use linux_raw_sys::general::{O_NONBLOCK, POLLIN, POLLOUT};
+use twix_shared::{Errno, Result};
+
+use super::description::{Description, Target};
+use super::{descriptors, pipe, terminal};
+use crate::task::Task;
+
+/// Why an attempt did not finish.
+pub enum Stall {
+    Failed(Errno),
+    /// It must wait for the file, but no longer than until this time.
+    Blocked(u64),
+    /// This signal must go to this process group.
+    Signal {
+        group: u32,
+        signal: u32,
+    },
+    /// The caller is in the background of its terminal, and this signal would stop it.
+    Background(u32),
+    /// This session leader must learn that its terminal has hung up.
+    HangUp(u32),
+}
+
+impl Stall {
+    pub const BLOCKED: Self = Self::Blocked(FOREVER);
+}
+
+impl From<Errno> for Stall {
+    fn from(error: Errno) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub type Attempt<T = ()> = core::result::Result<T, Stall>;
+
+/// The sleeps that end when one description may have become ready.
+#[derive(Default)]
+pub struct Watch {
+    sleeps: [SyncOperation; 4],
+    count: usize,
+}
+
+impl Watch {
+    /// Arms the events behind `events`, which are those of `poll`. Look at the file after this, not before.
+    pub fn arm(description: &Description, events: u32) -> Self {
+        let (input, output) = (events & POLLIN != 0, events & POLLOUT != 0);
+        let mut watch = Self::default();
+        match &description.target {
+            Target::Pipe(end) | Target::Fifo(end) => pipe::watch(end, description, input, output, &mut watch),
+            Target::Terminal(pty, end) => terminal::watch(pty, *end, input, output, &mut watch),
+            Target::Device(device) if input => device.watch(&mut watch),
+            _ => {}
+        }
+        watch
+    }
+
+    pub fn push(&mut self, sleep: SyncOperation) {
+        self.sleeps[self.count] = sleep;
+        self.count += 1;
+    }
+
+    pub fn sleeps(&self) -> &[SyncOperation] {
+        &self.sleeps[..self.count]
+    }
+}
+
+/// Repeats `attempt` on `fd` until it ends, sleeping for `events` in between.
+#[inline]
+pub fn block_on<T>(
+    task: &mut Task,
+    fd: i32,
+    events: u32,
+    mut attempt: impl FnMut(&mut Task, &Description) -> Attempt<T>,
+) -> Result<T> {
+    let mut watch: Option<Watch> = None;
+    loop {
+        let description = descriptors::get(task, fd)?;
+        let stall = match attempt(task, &description) {
+            Ok(value) => return Ok(value),
+            Err(Stall::Blocked(_)) if description.flags() & O_NONBLOCK != 0 => return Err(Errno::AGAIN),
+            Err(Stall::Blocked(_)) if watch.is_none() => {
+                watch = Some(Watch::arm(&description, events));
+                continue;
+            }
+            Err(stall) => stall,
+        };
+        drop(description);
+        settle(task, stall, watch.take())?;
+    }
+}
+
+fn settle(task: &mut Task, stall: Stall, watch: Option<Watch>) -> Result<()> {
+    match stall {
+        Stall::Failed(error) => return Err(error),
+        Stall::Blocked(deadline) => return sleep(task, watch.unwrap_or_default().sleeps(), deadline),
+        // A group that has no members left is no fault of the caller's.
+        Stall::Signal { group, signal } => drop(task.signal_group(group, signal)),
+        Stall::Background(_) if task.group_is_orphaned() => return Err(Errno::IO),
+        Stall::Background(signal) => {
+            task.signal_group(task.ids().group, signal)?;
+            task.check_signals()?;
+        }
+        Stall::HangUp(leader) => terminal::hang_up(task, leader),
+    }
+    Ok(())
+}
+
+/// Sleeps, and fails only if a handler must run.
+pub fn sleep(task: &mut Task, sleeps: &[SyncOperation], deadline: u64) -> Result<()> {
+    match task.sleep(sleeps, deadline) {
+        // A word is unmapped if another thread has just closed its descriptor, which the next look will show.
+        Err(Errno::TIMEDOUT | Errno::FAULT) => Ok(()),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,380 @@
+//! A directory's entries: records in an append area, and a hash index that says which of them count.
+//!
+//! - Readers take no lock and write nothing. They repeat a search if the generation changed during it.
+//! - One writer works at a time. Every change commits with one store to a slot of the index, so a writer that is
+//!   killed wastes at most a record. The generation changes before a record or a table is used again.
+//! - No bytes are trusted. Offsets are clamped and loops are bounded, so rubbish gives wrong answers and no more.
+
+mod name;
+#[cfg(test)]
+mod tests;
+
+use core::marker::PhantomData;
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+
+use libtwz::mapping::{Mapping, Shared};
+use licorice_abi::{OBJECT_SIZE, ObjectId, PAGE_SIZE};
+
+pub use self::name::{MAX_NAME, Name};
+use crate::node::Kind;
+use crate::{Errno, Result};
+
+const CONTROL_OFFSET: u64 = 176;
+/// Two tables of the smallest size follow the control block, so that a small directory is one page.
+const SMALL_TABLES: u64 = 256;
+const RECORDS: Range<u64> = SMALL_TABLES + (16 << MIN_ORDER)..LARGE_TABLES - PAGE_SIZE;
+const LARGE_TABLES: u64 = OBJECT_SIZE / 2;
+const MIN_ORDER: u32 = 6;
+const MAX_ORDER: u32 = 25;
+
+/// A record's size is a multiple of this.
+const UNIT: u64 = 32;
+const MAX_UNITS: usize = units(MAX_NAME) as usize;
+/// The kind of a record that is on a free list.
+const FREE: u8 = 0;
+
+/// A slot of the index is one of these two, or a name's hash above its record's offset.
+const EMPTY: u64 = 0;
+const TOMBSTONE: u64 = 1;
+
+/// What a name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub id: ObjectId,
+    pub kind: Kind,
+}
+
+/// Zeroed memory describes an empty directory.
+#[repr(C)]
+struct Control {
+    generation: AtomicU64,
+    /// The [`Table`] in use.
+    table: AtomicU32,
+    /// How many bytes of the record area have ever been given out.
+    appended: AtomicU32,
+    /// How many slots name a record, and how many are not empty. A killed writer may leave these off by one.
+    live: AtomicU32,
+    used: AtomicU32,
+    /// The first free record of each size.
+    free: [AtomicU32; MAX_UNITS],
+}
+
+/// Only the first `length` bytes of `name` belong to it. In a free record, `id[0]` is the next free one.
+#[repr(C)]
+struct Record {
+    id: [AtomicU64; 2],
+    units: AtomicU8,
+    kind: AtomicU8,
+    length: AtomicU8,
+    name: [AtomicU8; MAX_NAME],
+}
+
+// SAFETY: every field is made of atomics.
+unsafe impl Shared for Control {}
+// SAFETY: as above.
+unsafe impl Shared for Record {}
+
+const _: () = assert!(CONTROL_OFFSET + size_of::<Control>() as u64 <= SMALL_TABLES);
+
+const fn units(name_length: usize) -> u8 {
+    (core::mem::offset_of!(Record, name) + name_length).div_ceil(UNIT as usize) as u8
+}
+
+impl Record {
+    fn entry(&self) -> Option<Entry> {
+        let id = ObjectId { low: self.id[0].load(Relaxed), high: self.id[1].load(Relaxed) };
+        Kind::from_number(self.kind.load(Relaxed)).map(|kind| Entry { id, kind })
+    }
+
+    fn name(&self) -> impl ExactSizeIterator<Item = u8> {
+        self.name[..self.length.load(Relaxed).into()].iter().map(|byte| byte.load(Relaxed))
+    }
+
+    fn units(&self) -> usize {
+        usize::from(self.units.load(Relaxed)).clamp(1, MAX_UNITS)
+    }
+}
+
+/// Where an index is: its low bit picks one of two places, and the rest is how often it has doubled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Table(u32);
+
+impl Table {
+    fn capacity(self) -> u32 {
+        1 << (MIN_ORDER + (self.0 >> 1)).min(MAX_ORDER)
+    }
+
+    fn is_small(self) -> bool {
+        self.0 < 2
+    }
+
+    fn bytes(self) -> Range<u64> {
+        let (first, order) =
+            if self.is_small() { (SMALL_TABLES, MIN_ORDER) } else { (LARGE_TABLES, MAX_ORDER) };
+        let start = first + (u64::from(self.0 & 1) << (order + 3));
+        start..start + u64::from(self.capacity()) * 8
+    }
+
+    /// A table in the other place that `count` entries fill at most half of.
+    fn successor(self, count: u32) -> Self {
+        let order = (u64::from(count) * 2).next_power_of_two().ilog2().clamp(MIN_ORDER, MAX_ORDER);
+        Self((order - MIN_ORDER) << 1 | !self.0 & 1)
+    }
+
+    /// Every position, starting from the one that `hash` picks.
+    fn probe(self, hash: u32) -> impl Iterator<Item = u32> {
+        (0..self.capacity()).map(move |step| hash.wrapping_add(step))
+    }
+}
+
+/// FNV-1a, with the upper bits folded into those that pick the slot.
+fn hash(name: &[u8]) -> u32 {
+    let hash =
+        name.iter().fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    hash ^ hash >> 16
+}
+
+/// A name's place in the index.
+struct Found {
+    position: u32,
+    record: u32,
+    entry: Entry,
+}
+
+/// Pages that a change has made idle. The writer may discard them before it lets the next writer in.
+pub type Idle = Option<Range<u64>>;
+
+/// The entries of one directory.
+#[derive(Clone, Copy)]
+pub struct Entries<'a> {
+    base: *const u8,
+    object: PhantomData<&'a Mapping>,
+}
+
+impl<'a> Entries<'a> {
+    pub fn of(directory: &'a Mapping) -> Self {
+        Self { base: directory.pointer(0), object: PhantomData }
+    }
+
+    /// The `T` at or just below `offset`.
+    fn at<T: Shared>(self, offset: u64) -> &'a T {
+        let offset = offset.min(OBJECT_SIZE - size_of::<T>() as u64) & !(align_of::<T>() as u64 - 1);
+        // SAFETY: `base` starts a whole object that lasts for `'a`, the place is aligned and inside it, `T: Shared`.
+        unsafe { &*self.base.add(offset as usize).cast() }
+    }
+
+    fn control(self) -> &'a Control {
+        self.at(CONTROL_OFFSET)
+    }
+
+    fn table(self) -> Table {
+        Table(self.control().table.load(Acquire))
+    }
+
+    fn slot(self, table: Table, position: u32) -> &'a AtomicU64 {
+        self.at(table.bytes().start + u64::from(position & (table.capacity() - 1)) * 8)
+    }
+
+    fn record(self, offset: u32) -> &'a Record {
+        self.at(u64::from(offset).clamp(RECORDS.start, RECORDS.end))
+    }
+
+    fn records_end(self) -> u64 {
+        RECORDS.end.min(RECORDS.start + u64::from(self.control().appended.load(Acquire)))
+    }
+
+    /// The slots that name a record.
+    fn live_slots(self, table: Table) -> impl Iterator<Item = u64> {
+        table
+            .probe(0)
+            .map(move |position| self.slot(table, position).load(Acquire))
+            .filter(|&slot| slot > TOMBSTONE)
+    }
+
+    /// Repeats `read` until no writer has reused anything during it.
+    fn consistently<T>(self, mut read: impl FnMut() -> T) -> T {
+        loop {
+            let generation = self.control().generation.load(Acquire);
+            let value = read();
+            fence(Acquire);
+            if self.control().generation.load(Relaxed) == generation {
+                return value;
+            }
+        }
+    }
+
+    /// Makes readers start again, so that what they were looking at can be overwritten.
+    fn next_generation(self) {
+        self.control().generation.fetch_add(1, Release);
+        fence(Release);
+    }
+
+    fn search(self, name: &[u8]) -> Option<Found> {
+        let (table, hash) = (self.table(), hash(name));
+        for position in table.probe(hash) {
+            let slot = self.slot(table, position).load(Acquire);
+            if slot == EMPTY {
+                break;
+            }
+            let record = self.record(slot as u32);
+            if slot != TOMBSTONE && (slot >> 32) as u32 == hash && record.name().eq(name.iter().copied()) {
+                return Some(Found { position, record: slot as u32, entry: record.entry()? });
+            }
+        }
+        None
+    }
+
+    pub fn get(self, name: &[u8]) -> Option<Entry> {
+        self.consistently(|| self.search(name)).map(|found| found.entry)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.consistently(|| self.live_slots(self.table()).next().is_none())
+    }
+
+    /// The first entry at or after `*cookie`, which then moves past it. A listing starts at zero. It shows each
+    /// entry that is there all along exactly once, because records never move.
+    pub fn next(self, cookie: &mut u64) -> Option<(Name, Entry)> {
+        *cookie = (*cookie).max(RECORDS.start) & !(UNIT - 1);
+        while *cookie < self.records_end() {
+            let offset = *cookie as u32;
+            let record = self.record(offset);
+            *cookie += record.units() as u64 * UNIT;
+            let listed = self.consistently(|| {
+                let name = record.entry().and_then(|_| Name::from_bytes(record.name()))?;
+                self.search(&name).filter(|found| found.record == offset).map(|found| (name, found.entry))
+            });
+            if listed.is_some() {
+                return listed;
+            }
+        }
+        None
+    }
+
+    /// Makes `name` stand for `entry`, in place of what it stood for. For the one writer.
+    pub fn put(self, name: &Name, entry: Entry) -> Result<Idle> {
+        let control = self.control();
+        let offset = self.new_record(name, entry)?;
+        let hash = hash(name);
+        let value = u64::from(hash) << 32 | u64::from(offset);
+        if let Some(old) = self.search(name) {
+            self.slot(self.table(), old.position).store(value, Release);
+            self.free_record(old.record);
+            return Ok(None);
+        }
+        let idle =
+            if control.used.load(Relaxed) >= self.table().capacity() / 4 * 3 { self.rebuild() } else { None };
+        let slot = self.vacancy(self.table(), hash).ok_or(Errno::NOSPC)?;
+        control.used.fetch_add((slot.load(Relaxed) == EMPTY).into(), Relaxed);
+        control.live.fetch_add(1, Relaxed);
+        slot.store(value, Release);
+        Ok(idle)
+    }
+
+    /// Takes `name` out, if it is there. For the one writer.
+    pub fn remove(self, name: &[u8]) -> Idle {
+        let (control, table, found) = (self.control(), self.table(), self.search(name)?);
+        self.slot(table, found.position).store(TOMBSTONE, Release);
+        // No search passes through a tombstone that an empty slot follows.
+        for position in (0..table.capacity()).map(|step| found.position.wrapping_sub(step)) {
+            let (slot, next) = (self.slot(table, position), self.slot(table, position.wrapping_add(1)));
+            if slot.load(Relaxed) != TOMBSTONE || next.load(Relaxed) != EMPTY {
+                break;
+            }
+            slot.store(EMPTY, Release);
+            control.used.fetch_sub(1, Relaxed);
+        }
+        self.free_record(found.record);
+        let was_last = control.live.fetch_sub(1, Relaxed) == 1;
+        (was_last && (!table.is_small() || self.records_end() > PAGE_SIZE) && self.is_empty())
+            .then(|| self.reset())
+    }
+
+    /// Does what follows a commit, which a writer that was killed may have left undone. For the one writer.
+    pub fn recover(self) {
+        self.next_generation();
+        let table = self.table();
+        let used =
+            table.probe(0).filter(|&position| self.slot(table, position).load(Relaxed) != EMPTY).count();
+        self.control().used.store(used as u32, Relaxed);
+        self.control().live.store(self.live_slots(table).count() as u32, Relaxed);
+    }
+
+    fn vacancy(self, table: Table, hash: u32) -> Option<&'a AtomicU64> {
+        table
+            .probe(hash)
+            .map(|position| self.slot(table, position))
+            .find(|slot| slot.load(Relaxed) <= TOMBSTONE)
+    }
+
+    /// Moves the index to a table of the right size that has no tombstones.
+    fn rebuild(self) -> Idle {
+        let old = self.table();
+        let new = old.successor(self.live_slots(old).count() as u32 + 1);
+        new.probe(0).for_each(|position| self.slot(new, position).store(EMPTY, Relaxed));
+        for value in self.live_slots(old) {
+            if let Some(slot) = self.vacancy(new, (value >> 32) as u32) {
+                slot.store(value, Relaxed);
+            }
+        }
+        self.control().table.store(new.0, Release);
+        self.recover();
+        (!old.is_small()).then(|| old.bytes().start..old.bytes().end.next_multiple_of(PAGE_SIZE))
+    }
+
+    /// Shrinks an empty directory to its first page.
+    fn reset(self) -> Range<u64> {
+        self.rebuild();
+        self.control().free.iter().for_each(|first| first.store(0, Relaxed));
+        self.control().appended.store(0, Release);
+        PAGE_SIZE..OBJECT_SIZE
+    }
+
+    fn new_record(self, name: &Name, entry: Entry) -> Result<u32> {
+        let units = units(name.len());
+        let offset = self.reuse_record(units).map_or_else(|| self.append_record(units), Ok)?;
+        let record = self.record(offset);
+        record.id[0].store(entry.id.low, Relaxed);
+        record.id[1].store(entry.id.high, Relaxed);
+        record.length.store(name.len() as u8, Relaxed);
+        record.name.iter().zip(name.iter()).for_each(|(place, &byte)| place.store(byte, Relaxed));
+        record.kind.store(entry.kind as u8, Relaxed);
+        Ok(offset)
+    }
+
+    /// A free list is only a hint: one that leads anywhere but to a free record of its size is dropped.
+    fn reuse_record(self, units: u8) -> Option<u32> {
+        let first = &self.control().free[usize::from(units) - 1];
+        let offset = first.swap(0, Relaxed);
+        let record = self.record(offset);
+        let is_free = (RECORDS.start..self.records_end()).contains(&offset.into())
+            && record.kind.load(Relaxed) == FREE
+            && record.units.load(Relaxed) == units;
+        is_free.then(|| {
+            first.store(record.id[0].load(Relaxed) as u32, Relaxed);
+            offset
+        })
+    }
+
+    fn append_record(self, units: u8) -> Result<u32> {
+        let offset = self.records_end();
+        let end = offset + u64::from(units) * UNIT;
+        if end > RECORDS.end {
+            return Err(Errno::NOSPC);
+        }
+        self.record(offset as u32).units.store(units, Relaxed);
+        self.control().appended.store((end - RECORDS.start) as u32, Release);
+        Ok(offset as u32)
+    }
+
+    fn free_record(self, offset: u32) {
+        self.next_generation();
+        let record = self.record(offset);
+        let first = &self.control().free[record.units() - 1];
+        record.kind.store(FREE, Relaxed);
+        record.id[0].store(first.load(Relaxed).into(), Relaxed);
+        first.store(offset, Release);
+    }
+}

@@ -1,0 +1,71 @@
+//! The tree of directories as one process sees it: its root, and the few directories that it has mapped.
+//!
+//! `walk` turns a path into a [`Place`], and `change` adds, removes and moves names.
+
+mod change;
+mod walk;
+
+use core::cell::{Cell, Ref, RefCell};
+
+use licorice_abi::ObjectId;
+
+pub use self::walk::{Last, Place};
+use crate::directory::Directory;
+use crate::{Errno, Result};
+
+/// How many directories stay mapped. No operation uses more than six at once.
+const CACHED: usize = 16;
+
+#[derive(Default)]
+struct Cached {
+    directory: RefCell<Option<Directory>>,
+    last_use: Cell<u64>,
+}
+
+pub struct Tree {
+    root: ObjectId,
+    cache: [Cached; CACHED],
+    uses: Cell<u64>,
+}
+
+impl Tree {
+    pub fn new(root: ObjectId) -> Self {
+        Self { root, cache: Default::default(), uses: Cell::new(0) }
+    }
+
+    pub fn root(&self) -> ObjectId {
+        self.root
+    }
+
+    /// Maps the directory `id`. It makes no kernel call unless another has to make room.
+    pub fn directory(&self, id: ObjectId) -> Result<Ref<'_, Directory>> {
+        let is_wanted = |cached: &&Cached| {
+            cached.directory.borrow().as_ref().is_some_and(|mapped| mapped.id() == id && mapped.is_mapped())
+        };
+        let cached = self.cache.iter().find(is_wanted).map_or_else(|| self.map(id), Ok)?;
+        self.uses.set(self.uses.get() + 1);
+        cached.last_use.set(self.uses.get());
+        Ref::filter_map(cached.directory.borrow(), Option::as_ref).map_err(|_| Errno::NFILE)
+    }
+
+    fn map(&self, id: ObjectId) -> Result<&Cached> {
+        let unused = self.cache.iter().filter(|cached| cached.directory.try_borrow_mut().is_ok());
+        let oldest = unused.min_by_key(|cached| cached.last_use.get()).ok_or(Errno::NFILE)?;
+        oldest.directory.replace(Some(Directory::map(id)?));
+        Ok(oldest)
+    }
+
+    /// Writes the path of the directory `id` at the end of `buffer`, and returns it.
+    pub fn path_of<'a>(&self, mut id: ObjectId, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+        let mut start = buffer.len();
+        while id != self.root {
+            let parent = self.directory(id)?.parent().ok_or(Errno::NOENT)?;
+            let name = self.directory(parent)?.name_of(id).ok_or(Errno::NOENT)?;
+            start = start.checked_sub(name.len() + 1).ok_or(Errno::NAMETOOLONG)?;
+            buffer[start] = b'/';
+            buffer[start + 1..][..name.len()].copy_from_slice(&name);
+            id = parent;
+        }
+        Ok(if start == buffer.len() { b"/" } else { &buffer[start..] })
+    }
+}

@@ -1,0 +1,127 @@
+//! Following a path. It takes no lock, and enters the kernel only to read a symbolic link.
+
+use licorice_abi::ObjectId;
+
+use super::Tree;
+use crate::entries::{Entry, MAX_NAME, Name};
+use crate::node::Kind;
+use crate::symlink::{self, MAX_PATH};
+use crate::{Errno, Result};
+
+/// The most symbolic links that one path may go through.
+const MAX_LINKS: usize = 40;
+
+/// What to do with a symbolic link at the end of a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Last {
+    Follow,
+    /// Follow it only if a slash comes after it, as `lstat` does.
+    Inspect,
+    /// Never follow it. For calls that make or remove the name.
+    Keep,
+}
+
+/// Where a path ends: a name in a directory, which may be free.
+pub struct Place {
+    pub directory: ObjectId,
+    pub name: Name,
+    /// What the name stood for when it was looked up.
+    pub entry: Option<Entry>,
+    /// The path ended with a slash.
+    pub wants_directory: bool,
+}
+
+impl Place {
+    /// What the path names.
+    pub fn existing(&self) -> Result<Entry> {
+        match self.entry {
+            None => Err(Errno::NOENT),
+            Some(entry) if self.wants_directory && entry.kind != Kind::Directory => Err(Errno::NOTDIR),
+            Some(entry) => Ok(entry),
+        }
+    }
+
+    /// Checks that a node of `kind` could be made here.
+    pub fn check_free(&self, kind: Kind) -> Result<()> {
+        match self.entry {
+            Some(_) => Err(Errno::EXIST),
+            None if self.wants_directory && kind != Kind::Directory => Err(Errno::NOENT),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Where following a path without its symbolic links ends: at a component of the path.
+struct Stop<'a> {
+    directory: ObjectId,
+    name: &'a [u8],
+    entry: Option<Entry>,
+    /// What follows the component, from its slash on.
+    rest: &'a [u8],
+    /// The symbolic link that has to be followed from here, if any.
+    link: Option<ObjectId>,
+}
+
+impl Stop<'_> {
+    fn place(&self) -> Result<Place> {
+        let (directory, entry) = (self.directory, self.entry);
+        Ok(Place { directory, name: Name::new(self.name)?, entry, wants_directory: !self.rest.is_empty() })
+    }
+}
+
+fn without_slashes(path: &[u8]) -> &[u8] {
+    &path[path.iter().take_while(|&&byte| byte == b'/').count()..]
+}
+
+impl Tree {
+    /// Follows `path`, from the directory `start` if it is relative.
+    pub fn locate(&self, start: ObjectId, path: &[u8], last: Last) -> Result<Place> {
+        let stop = self.walk(start, path, last)?;
+        match stop.link {
+            None => stop.place(),
+            Some(link) => self.follow(stop.directory, link, stop.rest, last),
+        }
+    }
+
+    fn walk<'a>(&self, start: ObjectId, path: &'a [u8], last: Last) -> Result<Stop<'a>> {
+        let mut directory = if *path.first().ok_or(Errno::NOENT)? == b'/' { self.root } else { start };
+        let mut path = match without_slashes(path) {
+            b"" => b".",
+            path => path,
+        };
+        loop {
+            let (name, rest) = path.split_at(path.iter().take_while(|&&byte| byte != b'/').count());
+            if name.len() > MAX_NAME {
+                return Err(Errno::NAMETOOLONG);
+            }
+            let entry = self.directory(directory)?.lookup(name);
+            path = without_slashes(rest);
+            let follows =
+                !path.is_empty() || last == Last::Follow || (last == Last::Inspect && !rest.is_empty());
+            let link = entry.filter(|entry| follows && entry.kind == Kind::Symlink).map(|entry| entry.id);
+            if path.is_empty() || link.is_some() {
+                return Ok(Stop { directory, name, entry, rest, link });
+            }
+            directory = match entry.ok_or(Errno::NOENT)? {
+                Entry { id, kind: Kind::Directory } => id,
+                _ => return Err(Errno::NOTDIR),
+            };
+        }
+    }
+
+    /// Goes on from a symbolic link. What is left of the path stays at the end of a buffer, and each link's target
+    /// goes in front of it. Paths without links never pay for that buffer.
+    #[inline(never)]
+    fn follow(&self, mut directory: ObjectId, mut link: ObjectId, rest: &[u8], last: Last) -> Result<Place> {
+        let mut buffer = [0; MAX_PATH];
+        let mut rest_start = MAX_PATH.checked_sub(rest.len()).ok_or(Errno::NAMETOOLONG)?;
+        buffer[rest_start..].copy_from_slice(rest);
+        for _ in 0..MAX_LINKS {
+            let start = symlink::read_into_end(link, &mut buffer[..rest_start])?;
+            let stop = self.walk(directory, &buffer[start..], last)?;
+            let Some(next) = stop.link else { return stop.place() };
+            (directory, link, rest_start) = (stop.directory, next, MAX_PATH - stop.rest.len());
+        }
+        Err(Errno::LOOP)
+    }
+}
