@@ -56,7 +56,7 @@ fn files_go_in_and_come_out_with_their_modes() -> Result<()> {
     fs::write(path("tree/inner/data"), awkward_bytes())?;
     fs::write(path("script"), "#!/bin/sh\nstat -c %a $0\ncp -R /given /made\nchmod 604 /made/inner/data\n")?;
     fs::set_permissions(path("script"), Permissions::from_mode(0o750))?;
-    let mut command = xtask_run("--add script:/bin/script --add tree:/given --get /made:back --exec script");
+    let mut command = xtask_run("--add script:/bin/given --add tree:/given --get /made:back --exec given");
     finish(command.current_dir(folder.path()), b"")?.exits(0)?.prints("750\n")?;
 
     let data = path("back/inner/data");

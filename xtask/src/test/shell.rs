@@ -96,7 +96,7 @@ fn vi_edits_a_file() -> Result<()> {
     shell.enter("vi note")?;
     // The status line starts with the mode. A key that came right after Escape would be taken as a sequence.
     shell.0.expect("- note 1/3")?;
-    shell.step("jdd", "- note [Modified] 2/2")?;
+    shell.step("jdd", "Delete 1 lines")?;
     shell.step("Aab", "I note [Modified]")?;
     shell.step(ESCAPE, "- note [Modified]")?;
     shell.step(":wq\r", PROMPT)?;
