@@ -199,3 +199,44 @@ TEST(a_removed_working_directory_takes_no_new_entries) {
     FAILS(mkdir("directory", 0755), ENOENT);
     FAILS(syscall(SYS_getcwd, (char[PATH_MAX]){0}, PATH_MAX), ENOENT);
 }
+
+TEST(two_directories_cannot_be_moved_into_each_other) {
+    OK(mkdir("a", 0755));
+    OK(mkdir("b", 0755));
+    const char *moves[][2] = {{"a", "b/a"}, {"b", "a/b"}};
+    pid_t movers[2];
+    for (int i = 0; i < 2; i++)
+        movers[i] = CHILD(for (int n = 0; n < 500; n++) if (rename(moves[i][0], moves[i][1]) == 0)
+                              OK(rename(moves[i][1], moves[i][0])));
+    for (int i = 0; i < 2; i++)
+        EXITS(movers[i], 0);
+    OK(rmdir("a"));
+    OK(rmdir("b"));
+}
+
+TEST(a_directory_is_never_removed_with_a_new_file_in_it) {
+    atomic_bool *done = map(PAGE, MAP_SHARED);
+    pid_t remover = CHILD(while (!*done) mkdir("directory", 0755), rmdir("directory"));
+    for (int i = 0; i < 1000; i++) {
+        mkdir("directory", 0755);
+        int fd = open("directory/file", O_WRONLY | O_CREAT, 0644);
+        CHECK(fd >= 0 || errno == ENOENT);
+        if (fd >= 0) {
+            OK(close(fd));
+            OK(unlink("directory/file"));
+        }
+    }
+    *done = true;
+    EXITS(remover, 0);
+}
+
+TEST(a_path_may_pass_through_a_hundred_directories) {
+    char path[PATH_MAX] = ".", deepest[PATH_MAX];
+    for (int i = 0; i < 100; i++)
+        OK(mkdir(strcat(path, "/below"), 0755));
+    OK(symlink(path, "link"));
+    make_file("link/file", "text");
+    OK(chdir(path));
+    CHECK(getcwd(deepest, sizeof deepest));
+    SAME_TEXT(content_of(strcat(deepest, "/file")), "text");
+}

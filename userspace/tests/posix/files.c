@@ -264,3 +264,38 @@ TEST(the_syscall_instruction_works_without_the_c_library) {
     EQUAL(result, 3);
     SAME_TEXT(content_of("file"), "raw");
 }
+
+TEST(a_path_descriptor_names_a_file_without_opening_it) {
+    make_file("file", "text");
+    OK(symlink("file", "link"));
+    int fd = OK(open("file", O_PATH));
+    EQUAL(status_of(fd).st_size, 4);
+    FAILS(read(fd, (char[1]){0}, 1), EBADF);
+    CHECK(S_ISLNK(status_of(OK(open("link", O_PATH | O_NOFOLLOW))).st_mode));
+    SAME_TEXT(read_once(OK(openat(OK(open(".", O_PATH)), "file", O_RDONLY))), "text");
+}
+
+TEST(a_failed_write_leaves_nothing_in_a_later_hole) {
+    int fd = create("file", "");
+    char *end = unmapped(), bytes[200];
+    memset(end - 100, 'x', 100);
+    // Linux writes the bytes before the fault and counts them, and twix writes none.
+    long count = write(fd, end - 100, 200);
+    count = count < 0 ? 0 : count;
+    EQUAL(pwrite(fd, "y", 1, 200), 1);
+    EQUAL(pread(fd, bytes, 200, 0), 200);
+    CHECK(all_are(bytes, count, 'x') && all_are(bytes + count, 200 - count, 0));
+}
+
+TEST(readers_that_share_an_offset_each_get_different_bytes) {
+    enum { SIZE = 30000 };
+    atomic_int *total = map(PAGE, MAP_SHARED);
+    int fd = create("file", "");
+    OK(ftruncate(fd, SIZE));
+    pid_t readers[3];
+    for (int i = 0; i < COUNT(readers); i++)
+        readers[i] = CHILD(while (OK(read(fd, (char[1]){0}, 1)) > 0) ++*total);
+    for (int i = 0; i < COUNT(readers); i++)
+        EXITS(readers[i], 0);
+    EQUAL(*total, SIZE);
+}

@@ -74,3 +74,16 @@ TEST(forty_links_are_followed_and_a_loop_is_not) {
     OK(symlink("loop/below", "loop"));
     FAILS(open("loop", O_RDONLY), ELOOP);
 }
+
+TEST(a_symbolic_link_never_dangles_while_it_is_renamed_over) {
+    make_file("file", "text");
+    OK(symlink("file", "link"));
+    atomic_bool *done = map(PAGE, MAP_SHARED);
+    pid_t reader = CHILD(do EQUAL(readlink("link", (char[8]){0}, 8), 4); while (!*done));
+    for (int i = 0; i < 300; i++) {
+        OK(symlink("file", "next"));
+        OK(rename("next", "link"));
+    }
+    *done = true;
+    EXITS(reader, 0);
+}

@@ -240,3 +240,19 @@ TEST(the_master_drains_and_then_fails_once_the_slave_is_closed) {
     CHECK(readiness(master) & POLLHUP);
     EXITS(writer, 0);
 }
+
+TEST(a_reader_is_hung_up_when_the_masters_process_is_killed) {
+    open_terminal();
+    pid_t holder = CHILD(wait_forever());
+    pid_t leader = CHILD({
+        OK(close(master));
+        lead_session();
+        PUT(slave, "ready");
+        read(slave, (char[1]){0}, 1);
+        wait_forever();
+    });
+    EXPECT(master, "ready");
+    OK(close(master));
+    dismiss(holder);
+    DIES(leader, SIGHUP);
+}

@@ -32,11 +32,14 @@ impl Executable {
 }
 
 pub fn open_executable(task: &mut Task, from: i32, path: &[u8]) -> Result<Executable> {
-    let entry = path::locate_bytes(task, from, path, Last::Follow)?.existing()?;
-    if entry.kind != Kind::Regular || !status::is_executable(&Status::of(entry.id)?) {
-        return Err(Errno::ACCES);
-    }
-    Regular::open(entry.id, false).map(Executable)
+    let find = |task: &mut Task| Ok(path::locate_bytes(task, from, path, Last::Follow)?.existing()?.id);
+    path::with_current(task, find, |id| {
+        let status = Status::of(id)?;
+        if status.kind != Kind::Regular || !status::is_executable(&status) {
+            return Err(Errno::ACCES);
+        }
+        Regular::open(id, false).map(Executable)
+    })
 }
 
 /// What a descriptor gives `mmap`.

@@ -50,12 +50,12 @@ pub fn symlinkat(task: &mut Task, target: u64, from: i32, path: u64) -> Result<u
 
 pub fn readlinkat(task: &mut Task, from: i32, path: u64, address: u64, size: i32) -> Result<u64> {
     let size = usize::try_from(size).ok().filter(|&size| size > 0).ok_or(Errno::INVAL)?;
-    let entry = path::locate(task, from, path, Last::Inspect)?.existing()?;
-    if entry.kind != Kind::Symlink {
-        return Err(Errno::INVAL);
-    }
+    let find = |task: &mut Task| match path::locate(task, from, path, Last::Inspect)?.existing()? {
+        Entry { id, kind: Kind::Symlink } => Ok(id),
+        _ => Err(Errno::INVAL),
+    };
     let mut buffer = [0; MAX_PATH];
-    let start = symlink::read_into_end(entry.id, &mut buffer)?;
+    let start = path::with_current(task, find, |id| symlink::read_into_end(id, &mut buffer))?;
     let target = &buffer[start..MAX_PATH.min(start + size)];
     user::write_bytes(address, target).map(|()| target.len() as u64)
 }

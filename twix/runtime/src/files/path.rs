@@ -58,6 +58,23 @@ pub fn object_at(task: &mut Task, from: i32, path: u64, flags: u32) -> Result<Ob
     })
 }
 
+/// Runs `act` on the object that `find` gives. If that ends first, because its name was renamed over, `act` gets its
+/// successor.
+pub fn with_current<T>(
+    task: &mut Task,
+    find: impl Fn(&mut Task) -> Result<ObjectId>,
+    mut act: impl FnMut(ObjectId) -> Result<T>,
+) -> Result<T> {
+    let mut previous = None;
+    loop {
+        let id = find(task)?;
+        match act(id) {
+            Err(Errno::NOENT) if previous.replace(id) != Some(id) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 /// The object at `path`, following symbolic links.
 pub fn resolve_id(task: &mut Task, path: &[u8]) -> Result<ObjectId> {
     Ok(locate_bytes(task, AT_FDCWD, path, Last::Follow)?.existing()?.id)

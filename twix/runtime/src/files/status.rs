@@ -28,21 +28,12 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// Runs `act` on the object. If it ends first because its name was renamed over, `act` gets its successor.
-    fn with<T>(self, task: &mut Task, mut act: impl FnMut(ObjectId) -> Result<T>) -> Result<T> {
-        let mut previous = None;
-        loop {
-            let id = match self {
-                Self::Descriptor(fd) => descriptors::get_any(task, fd)?.id(),
-                Self::Path { from, path, flags } => {
-                    path::object_at(task, from, path, flags & !AT_NO_AUTOMOUNT)?
-                }
-            };
-            match act(id) {
-                Err(Errno::NOENT) if previous.replace(id) != Some(id) => {}
-                outcome => return outcome,
-            }
-        }
+    fn with<T>(self, task: &mut Task, act: impl FnMut(ObjectId) -> Result<T>) -> Result<T> {
+        let find = |task: &mut Task| match self {
+            Self::Descriptor(fd) => Ok(descriptors::get_any(task, fd)?.id()),
+            Self::Path { from, path, flags } => path::object_at(task, from, path, flags & !AT_NO_AUTOMOUNT),
+        };
+        path::with_current(task, find, act)
     }
 
     /// Runs `change` on the node's status and header, and records the time.

@@ -12,7 +12,7 @@ use licorice_abi::ObjectId;
 use super::{Place, Tree};
 use crate::directory::{Author, Directory, Writer};
 use crate::entries::Entry;
-use crate::node::{Attributes, Kind};
+use crate::node::{Attributes, Kept, Kind};
 use crate::{Errno, Result};
 
 /// Bounds the walk up a chain of parents that has been scribbled into a loop.
@@ -73,6 +73,7 @@ impl Tree {
         loop {
             let entry = parent.lookup(&place.name).ok_or(Errno::NOENT)?;
             let victim = self.if_directory(Some(entry))?.ok_or(Errno::NOTDIR)?;
+            let _kept = keep(&victim);
             let outcome = with_locks([Some(&parent), Some(&victim)], author, |[parent, victim]| {
                 let (parent, victim) = parent.zip(victim)?;
                 (parent.directory.lookup(&place.name) == Some(entry)).then(|| {
@@ -119,6 +120,7 @@ impl Tree {
             return Err(Errno::INVAL);
         }
         let victim = self.if_directory(replaced)?;
+        let _kept = victim.as_deref().map(keep);
         with_locks([Some(&source), Some(&target), victim.as_deref()], author, |[source, target, victim]| {
             let Some((source, target)) = source.zip(target).filter(|_| look() == seen) else {
                 return Ok(false);
@@ -147,7 +149,12 @@ impl Tree {
     }
 }
 
-/// Closes an empty directory to new entries. This comes first, because it may end as it loses its name.
+/// Keeps a directory that is about to lose its name until it is unlocked, which saves a fault and a blank object.
+fn keep(victim: &Directory) -> Option<Kept> {
+    Kept::new(victim.id()).ok()
+}
+
+/// Closes an empty directory to new entries.
 fn retire(victim: &Writer) -> Result<()> {
     if !victim.directory.entries().is_empty() {
         return Err(Errno::NOTEMPTY);

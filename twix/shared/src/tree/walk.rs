@@ -10,6 +10,8 @@ use crate::{Errno, Result};
 
 /// The most symbolic links that one path may go through.
 const MAX_LINKS: usize = 40;
+/// Bounds the restarts for an entry whose object is gone for good, which only a scribble leaves.
+const MAX_RESTARTS: usize = 1000;
 
 /// What to do with a symbolic link at the end of a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,11 +78,16 @@ fn without_slashes(path: &[u8]) -> &[u8] {
 impl Tree {
     /// Follows `path`, from the directory `start` if it is relative.
     pub fn locate(&self, start: ObjectId, path: &[u8], last: Last) -> Result<Place> {
-        let stop = self.walk(start, path, last)?;
-        match stop.link {
-            None => stop.place(),
-            Some(link) => self.follow(stop.directory, link, stop.rest, last),
+        // A link that is renamed over may end between being found and being read. Its successor is there by then.
+        for _ in 0..MAX_RESTARTS {
+            let stop = self.walk(start, path, last)?;
+            let Some(link) = stop.link else { return stop.place() };
+            match self.follow(stop.directory, link, stop.rest, last) {
+                Err(Errno::STALE) => {}
+                outcome => return outcome,
+            }
         }
+        Err(Errno::NOENT)
     }
 
     fn walk<'a>(&self, start: ObjectId, path: &'a [u8], last: Last) -> Result<Stop<'a>> {
@@ -117,7 +124,8 @@ impl Tree {
         let mut rest_start = MAX_PATH.checked_sub(rest.len()).ok_or(Errno::NAMETOOLONG)?;
         buffer[rest_start..].copy_from_slice(rest);
         for _ in 0..MAX_LINKS {
-            let start = symlink::read_into_end(link, &mut buffer[..rest_start])?;
+            let start = symlink::read_into_end(link, &mut buffer[..rest_start])
+                .map_err(|error| if error == Errno::NOENT { Errno::STALE } else { error })?;
             let stop = self.walk(directory, &buffer[start..], last)?;
             let Some(next) = stop.link else { return stop.place() };
             (directory, link, rest_start) = (stop.directory, next, MAX_PATH - stop.rest.len());
