@@ -68,6 +68,14 @@ impl<F: Clone> PageMap<F> {
         self.leaves.values().map(|leaf| leaf.iter().flatten().count()).sum()
     }
 
+    /// The first page from `first` on that has a frame.
+    pub fn next_from(&self, first: u32) -> Option<u32> {
+        self.leaves.range(first / LEAF_PAGES..).find_map(|(number, leaf)| {
+            let mut pages = overlap(&leaf_around(number * LEAF_PAGES), &(first..u32::MAX));
+            pages.find(|page| leaf[(page % LEAF_PAGES) as usize].is_some())
+        })
+    }
+
     fn leaf_numbers(pages: &Range<u32>) -> Range<u32> {
         pages.start / LEAF_PAGES..pages.end.max(pages.start).div_ceil(LEAF_PAGES)
     }
@@ -86,7 +94,7 @@ impl<F: Clone> PageMap<F> {
         emptied.for_each(drop);
     }
 
-    /// Shares the frames of `source`'s `pages` at the pages from `to`, which must be empty. `admit` is asked
+    /// Shares the frames of `source`'s `pages` at the pages from `to`; its holes change nothing. `admit` is asked
     /// before each leaf whether there is memory to go on.
     pub fn share<E>(
         &mut self,
@@ -99,7 +107,8 @@ impl<F: Clone> PageMap<F> {
             admit()?;
             let part = overlap(&leaf_around(number * LEAF_PAGES), &pages);
             let moved = |page: u32| page - pages.start + to;
-            if part.len() == LEAF_PAGES as usize && moved(part.start) % LEAF_PAGES == 0 {
+            let is_whole = part.len() == LEAF_PAGES as usize && moved(part.start) % LEAF_PAGES == 0;
+            if is_whole && self.leaf(moved(part.start)).0.is_none() {
                 self.leaves.insert(moved(part.start) / LEAF_PAGES, Arc::clone(leaf));
                 continue;
             }

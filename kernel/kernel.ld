@@ -1,0 +1,22 @@
+/* The kernel is loaded at 1 MiB and runs in the top 2 GiB. Only .boot runs where it is loaded. */
+ENTRY(multiboot2_entry)
+KERNEL_BASE = 0xffffffff80000000;
+
+PHDRS { boot PT_LOAD; text PT_LOAD; rodata PT_LOAD; data PT_LOAD; note PT_NOTE; }
+
+SECTIONS {
+    . = 1M;
+    .boot : { KEEP(*(.boot.header)) KEEP(*(.boot)) } :boot
+    .note.pvh : { KEEP(*(.note.pvh)) } :boot :note
+    . = ALIGN(4K) + KERNEL_BASE;
+    .text : AT(ADDR(.text) - KERNEL_BASE) { kernel_text = .; *(.text .text.*) } :text
+    . = ALIGN(4K);
+    .rodata : AT(ADDR(.rodata) - KERNEL_BASE) { kernel_rodata = .; *(.rodata .rodata.* .data.rel.ro*) } :rodata
+    .got : AT(ADDR(.got) - KERNEL_BASE) { *(.got .got.*) } :rodata
+    . = ALIGN(4K);
+    .data : AT(ADDR(.data) - KERNEL_BASE) { kernel_data = .; *(.data .data.*) } :data
+    .bss : AT(ADDR(.bss) - KERNEL_BASE) { *(.bss .bss.*) . = ALIGN(4K); kernel_end = .; } :data
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
+}
+
+ASSERT(kernel_end - KERNEL_BASE <= 2M, "the kernel must fit in one page table")

@@ -1,0 +1,18 @@
+//! The x86-64 machine, behind safe types. With `memory`, this is the only place with `unsafe`.
+//!
+//! The kernel runs with interrupts off, except while idle.
+
+#![allow(unsafe_code)]
+
+pub mod acpi;
+pub mod apic;
+pub mod boot;
+pub mod clock;
+pub mod cpu;
+pub mod fiber;
+pub mod paging;
+pub mod ports;
+pub mod serial;
+pub mod smp;
+pub mod svm;
+pub mod trap;

@@ -1,0 +1,186 @@
+//! AMD's nested paging: the kernel continues as its own guest, with every device and interrupt passed through.
+//!
+//! The host is a few lines with a stack of its own. It loads a second-level root and flushes when the kernel asks,
+//! and turns a nested fault into an exception for the kernel proper. It cannot use `%gs`, which may be a program's.
+
+use core::arch::{asm, naked_asm};
+
+use raw_cpuid::CpuId;
+use x86_64::instructions::tables::{sgdt, sidt};
+use x86_64::registers::control::{Cr0, Cr4};
+use x86_64::registers::model_specific::{Efer, EferFlags, Msr};
+
+use super::cpu::{self, KERNEL_CODE, KERNEL_DATA};
+use super::{paging, trap};
+use crate::memory::{Frame, Logical, Physical, Stack};
+
+// Offsets in the virtual machine control block: AMD's manual, volume 2, appendix B.
+const INTERCEPTS: usize = 0x010;
+const ASID_AND_TLB_CONTROL: usize = 0x058;
+const EXIT_CODE: usize = 0x070;
+const EXIT_INFO_1: usize = 0x078;
+const EXIT_INFO_2: usize = 0x080;
+const NESTED_PAGING: usize = 0x090;
+const INJECT: usize = 0x0a8;
+const NESTED_ROOT: usize = 0x0b0;
+const CS: usize = 0x410;
+const SS: usize = 0x420;
+const GDTR: usize = 0x460;
+const IDTR: usize = 0x480;
+/// The privilege level is this word's fourth byte.
+const PRIVILEGE: usize = 0x4c8;
+const EFER: usize = 0x4d0;
+const CR4: usize = 0x548;
+const CR3: usize = 0x550;
+const CR0: usize = 0x558;
+const DR7: usize = 0x560;
+const DR6: usize = 0x568;
+const RFLAGS: usize = 0x570;
+const RIP: usize = 0x578;
+const RSP: usize = 0x5d8;
+const RAX: usize = 0x5f8;
+const PAT: usize = 0x668;
+
+const ASID: u64 = 1;
+const FLUSH_EVERYTHING: u64 = 1 << 32;
+const EXIT_VMMCALL: u64 = 0x81;
+const EXIT_NESTED_FAULT: u64 = 0x400;
+const INVALID_OPCODE: u8 = 6;
+
+/// One CPU's control block, which only that CPU touches.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Vmcb(*mut u8);
+
+impl Vmcb {
+    fn get(self, offset: usize) -> u64 {
+        // SAFETY: the block is a page that is never freed, and the offsets above are aligned words in it.
+        unsafe { self.0.add(offset).cast::<u64>().read_volatile() }
+    }
+
+    fn set(self, offset: usize, value: u64) {
+        // SAFETY: as for `get`.
+        unsafe { self.0.add(offset).cast::<u64>().write_volatile(value) }
+    }
+}
+
+/// The first feature that nested paging needs and the CPU lacks.
+pub fn missing_feature() -> Option<&'static str> {
+    const DISABLED: u64 = 1 << 4;
+    let cpuid = CpuId::new();
+    let features = cpuid.get_extended_processor_and_feature_identifiers();
+    if !features.as_ref().is_some_and(|features| features.has_svm()) {
+        Some("SVM")
+    // SAFETY: every CPU with SVM has VM_CR.
+    } else if unsafe { Msr::new(0xc001_0114).read() } & DISABLED != 0 {
+        Some("SVM (the firmware has turned it off)")
+    } else if !cpuid.get_svm_info().is_some_and(|svm| svm.has_nested_paging()) {
+        Some("nested paging (NPT)")
+    } else if !features.is_some_and(|features| features.has_1gib_pages()) {
+        Some("1 GiB pages")
+    } else {
+        None
+    }
+}
+
+/// How many bits a logical address has: what the CPU allows, and four levels of tables can translate.
+pub fn logical_address_bits() -> u8 {
+    CpuId::new().get_processor_capacity_feature_info().map_or(36, |info| info.physical_address_bits()).min(48)
+}
+
+/// Returns as a guest under `root`, which must map all physical memory to itself.
+pub fn enter_guest(root: Physical) {
+    let [block, host_state] = [(); 2]
+        .map(|()| core::mem::ManuallyDrop::new(Frame::zeroed().expect("there is memory at boot")).address());
+    let vmcb = Vmcb(block.pointer());
+    cpu::local().vmcb.set(vmcb.0);
+    // SAFETY: the CPU has SVM, and the page for its host state is never freed. The last MSR is the PAT.
+    let pat = unsafe {
+        Efer::update(|flags| flags.insert(EferFlags::SECURE_VIRTUAL_MACHINE_ENABLE));
+        Msr::new(0xc001_0117).write(host_state.0);
+        Msr::new(0x277).read()
+    };
+    let segment = |selector: u16, attributes: u64| u64::from(selector) | attributes << 16 | 0xffff_ffff << 32;
+    let fields = [
+        // VMRUN, which must be intercepted, and VMMCALL.
+        (INTERCEPTS, 0b11),
+        (ASID_AND_TLB_CONTROL, ASID | FLUSH_EVERYTHING),
+        (NESTED_PAGING, 1),
+        (NESTED_ROOT, root.0),
+        (CS, segment(KERNEL_CODE, 0xa9b)),
+        (SS, segment(KERNEL_DATA, 0xc93)),
+        (GDTR, u64::from(sgdt().limit) << 32),
+        (GDTR + 8, sgdt().base.as_u64()),
+        (IDTR, u64::from(sidt().limit) << 32),
+        (IDTR + 8, sidt().base.as_u64()),
+        (EFER, Efer::read_raw()),
+        (CR0, Cr0::read_raw()),
+        (CR3, paging::kernel_root().0),
+        (CR4, Cr4::read_raw()),
+        (DR6, 0xffff_0ff0),
+        (DR7, 0x400),
+        (RFLAGS, 2),
+        (PAT, pat),
+    ];
+    fields.into_iter().for_each(|(offset, value)| vmcb.set(offset, value));
+    // SAFETY: the block describes this CPU as it is now.
+    unsafe { become_host(vmcb, block.0, Stack::permanent()) };
+}
+
+/// Lets the guest return from this function, and stays behind on `stack` as its host.
+#[unsafe(naked)]
+unsafe extern "C" fn become_host(vmcb: Vmcb, physical: u64, stack: u64) {
+    naked_asm!(
+        "lea rax, [rip + 3f]",
+        "mov [rdi + {guest_rip}], rax",
+        "mov [rdi + {guest_rsp}], rsp",
+        "clgi",
+        "mov rsp, rdx",
+        "push rdi",
+        "push rsi",
+        "2: mov rax, [rsp]",
+        "vmrun rax",
+        ".irp register, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
+        "push \\register",
+        ".endr",
+        "mov rdi, [rsp + 72]",
+        "call {handle_exit}",
+        ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx",
+        "pop \\register",
+        ".endr",
+        "jmp 2b",
+        "3: ret",
+        guest_rip = const RIP,
+        guest_rsp = const RSP,
+        handle_exit = sym handle_exit,
+    )
+}
+
+extern "C" fn handle_exit(vmcb: Vmcb) {
+    let exception = |vector: u8| 1 << 31 | 3 << 8 | u64::from(vector);
+    let from_kernel = vmcb.get(PRIVILEGE) >> 24 & 3 == 0;
+    let (inject, flush) = match vmcb.get(EXIT_CODE) {
+        EXIT_NESTED_FAULT => (exception(trap::NESTED_FAULT), 0),
+        EXIT_VMMCALL if from_kernel => {
+            vmcb.set(NESTED_ROOT, vmcb.get(RAX));
+            vmcb.set(RIP, vmcb.get(RIP) + 3);
+            (0, FLUSH_EVERYTHING)
+        }
+        _ if !from_kernel => (exception(INVALID_OPCODE), 0),
+        code => panic!("SVM exit {code:#x} at {:#x}", vmcb.get(RIP)),
+    };
+    vmcb.set(INJECT, inject);
+    vmcb.set(ASID_AND_TLB_CONTROL, ASID | flush);
+}
+
+/// Loads a second-level root, and drops this CPU's translations at both levels.
+pub fn load(root: Physical) {
+    // SAFETY: every such root maps the kernel's memory to itself, and `translation` frees none that a CPU has.
+    unsafe { asm!("vmmcall", in("rax") root.0, options(nostack, preserves_flags)) };
+}
+
+/// The address and error code of the nested fault being delivered. The next exit overwrites them.
+pub(super) fn last_fault() -> (Logical, u64) {
+    let vmcb = Vmcb(cpu::local().vmcb.get());
+    (Logical(vmcb.get(EXIT_INFO_2)), vmcb.get(EXIT_INFO_1))
+}

@@ -1,0 +1,136 @@
+//! The thread that is in the kernel: its rights, and its memory.
+//!
+//! The kernel never uses a program's address. It resolves the address as the MMU would, and reaches the frame
+//! through the direct map.
+
+use alloc::sync::Arc;
+
+use licorice_abi::{Cause, Error, ObjectFlags, ObjectId, PAGE_SIZE, Protection};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::context::Context;
+use crate::memory::UserAddress;
+use crate::object::{self, Access, Object, Page, pieces};
+use crate::thread::Thread;
+use crate::view::View;
+
+pub struct Caller<'a> {
+    pub thread: &'a Thread,
+    view: Arc<Object>,
+    context: Arc<Object>,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(thread: &'a Thread) -> Self {
+        let (view, context) = thread.whereabouts();
+        Self { thread, view, context }
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View::of(&self.view).expect("a thread's view is a view")
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        Context::of(&self.context).expect("a thread's context is a context")
+    }
+
+    /// The object with this ID, unless it is hidden from the caller.
+    pub fn find(&self, id: ObjectId) -> Result<Arc<Object>, Error> {
+        let object = object::find(id)?;
+        let is_hidden =
+            object.record().flags.contains(ObjectFlags::HIDDEN) && self.view().held_rights(&object).is_none();
+        if is_hidden || object.has_ended() { Err(Error::NoSuchObject) } else { Ok(object) }
+    }
+
+    /// What the caller's context and holds together allow.
+    pub fn rights(&self, object: &Object) -> Protection {
+        match self.context().rights(object) {
+            rights if rights.is_all() => rights,
+            rights => rights | self.view().held_rights(object).unwrap_or_default(),
+        }
+    }
+
+    /// The object with this ID, if the caller has these rights to it.
+    pub fn find_with(&self, id: ObjectId, rights: Protection) -> Result<Arc<Object>, Error> {
+        Some(self.find(id)?).filter(|object| self.rights(object).contains(rights)).ok_or(Error::Denied)
+    }
+
+    /// The object with this ID, if the caller may change its bytes.
+    pub fn find_writable(&self, id: ObjectId) -> Result<Arc<Object>, Error> {
+        let object = self.find_with(id, Protection::READ_WRITE)?;
+        if object.memory_limit().contains(Protection::WRITE) { Ok(object) } else { Err(Error::Denied) }
+    }
+
+    /// The object with this ID, if the caller's context owns it.
+    pub fn find_owned(&self, id: ObjectId) -> Result<Arc<Object>, Error> {
+        Some(self.find(id)?).filter(|object| self.context().owns(object)).ok_or(Error::Denied)
+    }
+
+    /// The view with this ID, if the caller may write it; for no ID, the caller's own.
+    pub fn find_view(&self, id: ObjectId) -> Result<Arc<Object>, Error> {
+        let Some(id) = id.some() else { return Ok(Arc::clone(&self.view)) };
+        self.find_with(id, Protection::READ_WRITE)
+            .and_then(|object| View::of(&object).map(drop).map(|()| object))
+    }
+
+    pub fn check_root(&self) -> Result<(), Error> {
+        if self.context().is_root() { Ok(()) } else { Err(Error::Denied) }
+    }
+
+    /// The object and the offset at `address`, if the caller may use it for `access`.
+    pub fn locate(&self, address: u64, access: Protection) -> Result<(Arc<Object>, u64), Error> {
+        let address = UserAddress::new(address).ok_or(Error::BadAddress)?;
+        let object =
+            self.view().object_at(self.context(), address, access).map_err(|_: Cause| Error::BadAddress)?;
+        Ok((object, address.offset()))
+    }
+
+    /// Runs `work` on the page at `address`.
+    pub fn with_page<R>(
+        &self,
+        address: u64,
+        access: Protection,
+        work: impl FnOnce(Page<'_>) -> R,
+    ) -> Result<R, Error> {
+        let (object, offset) = self.locate(address, access)?;
+        let outcome = object.with_page(offset, Access::like(access), work);
+        outcome.map_err(|error| if error == Error::OutOfMemory { error } else { Error::BadAddress })
+    }
+
+    pub fn read_bytes(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        pieces(address, buffer.len()).try_for_each(|(address, piece)| {
+            let start = (address % PAGE_SIZE) as usize;
+            self.with_page(address, Protection::READ, |page| page.frame.read(start, &mut buffer[piece]))
+        })
+    }
+
+    pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, Error> {
+        let mut value = T::new_zeroed();
+        self.read_bytes(address, value.as_mut_bytes()).map(|()| value)
+    }
+
+    /// Reads item `index` of the array at `address`.
+    pub fn read_item<T: FromBytes + IntoBytes>(&self, address: u64, index: u64) -> Result<T, Error> {
+        self.read(address.saturating_add(index * size_of::<T>() as u64))
+    }
+
+    pub fn write<T: IntoBytes + Immutable + ?Sized>(&self, address: u64, value: &T) -> Result<(), Error> {
+        pieces(address, size_of_val(value)).try_for_each(|(address, piece)| {
+            let start = (address % PAGE_SIZE) as usize;
+            self.with_page(address, Protection::WRITE, |page| {
+                page.frame.write(start, &value.as_bytes()[piece])
+            })
+        })
+    }
+
+    /// Writes as much of a record as the program has room for, since records grow from release to release.
+    pub fn write_record<T: IntoBytes + Immutable>(
+        &self,
+        address: u64,
+        room: u64,
+        value: &T,
+    ) -> Result<u64, Error> {
+        let length = room.min(size_of::<T>() as u64);
+        self.write(address, &value.as_bytes()[..length as usize]).map(|()| length)
+    }
+}

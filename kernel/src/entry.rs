@@ -1,0 +1,72 @@
+//! What the kernel does between an entry from user mode and the return.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use licorice_abi::{CALL_BASE, CALL_RANGE, Cause, Protection, Registers};
+
+use crate::arch::trap::{Event, Interrupt};
+use crate::caller::Caller;
+use crate::memory::{Logical, UserAddress};
+use crate::thread::{Thread, scheduler};
+use crate::translation::shootdown;
+use crate::{channel, object, syscall};
+
+/// Handles an interrupt, from user mode or from idle. No lock is held in either.
+pub fn interrupt(interrupt: Interrupt) {
+    match interrupt {
+        Interrupt::Timer => scheduler::expire_timers(),
+        Interrupt::Kick => shootdown::answer(),
+        Interrupt::Serial(port) => channel::note_serial_input(port),
+    }
+}
+
+pub fn from_user(thread: &Thread, event: Event, registers: &mut Registers) {
+    match event {
+        Event::Start => {}
+        Event::Interrupted => scheduler::preempt(thread),
+        Event::Call => {
+            thread.calls.fetch_add(1, Relaxed);
+            if registers.rax.wrapping_sub(CALL_BASE) < CALL_RANGE || !thread.upcalls.reflect(registers) {
+                syscall::dispatch(&Caller::new(thread), registers);
+            }
+        }
+        Event::Exception => thread.upcall(registers, Cause::Exception, Protection::empty(), 0),
+        Event::PageFault { address, access } => {
+            thread.faults.fetch_add(1, Relaxed);
+            if let Err(cause) = page_fault(&Caller::new(thread), address, access) {
+                thread.upcall(registers, cause, access, address);
+            }
+        }
+        Event::NestedFault { address, access } => {
+            thread.faults.fetch_add(1, Relaxed);
+            if let Err((cause, address)) = nested_fault(&Caller::new(thread), address, access) {
+                thread.upcall(registers, cause, access, address);
+            }
+        }
+    }
+    if !thread.is_ending() {
+        thread.deliver_message(registers);
+    }
+    object::end_unkept();
+    if thread.is_ending() {
+        scheduler::exit(thread);
+    }
+    scheduler::share_work();
+}
+
+fn page_fault(caller: &Caller<'_>, address: u64, access: Protection) -> Result<(), Cause> {
+    caller.view().fault(caller.context(), UserAddress::new(address).ok_or(Cause::EmptySlot)?, access)
+}
+
+/// A nested fault names only a logical address, to which several of the view's slots may lead. Any of them serves
+/// to resolve it. To report it, they are all dropped, and the access faults again with its own address.
+fn nested_fault(caller: &Caller<'_>, logical: Logical, access: Protection) -> Result<(), (Cause, u64)> {
+    let view = caller.view();
+    // If no slot leads there any more, it has just been invalidated.
+    let Some((address, is_only)) = view.space().trace_back(logical, access) else { return Ok(()) };
+    match view.fault(caller.context(), address, access) {
+        Err(_) if !is_only => view.space().invalidate_logical(logical),
+        outcome => outcome.map_err(|cause| (cause, address.get()))?,
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Page-table entries. Nested tables use the same format, with the user bit always set.
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use licorice_abi::Protection;
+
+use super::{Frame, Physical};
+
+const PRESENT: u64 = 1;
+const WRITABLE: u64 = 1 << 1;
+const USER: u64 = 1 << 2;
+const UNCACHED: u64 = 0b11 << 3;
+/// Set from the start, which saves the MMU a write.
+const ACCESSED_AND_DIRTY: u64 = 0b11 << 5;
+const LARGE: u64 = 1 << 7;
+const NO_EXECUTE: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry(u64);
+
+impl Entry {
+    pub const ABSENT: Self = Self(0);
+
+    /// An entry for the kernel alone. It is absent unless `protection` allows reading.
+    pub fn kernel(address: Physical, protection: Protection) -> Self {
+        let bit = |right: Protection, bit: u64| if protection.contains(right) { bit } else { 0 };
+        let rights = bit(Protection::READ, PRESENT) | bit(Protection::WRITE, WRITABLE);
+        Self(address.0 | ACCESSED_AND_DIRTY | rights | (NO_EXECUTE ^ bit(Protection::EXECUTE, NO_EXECUTE)))
+    }
+
+    pub fn user(address: Physical, protection: Protection) -> Self {
+        Self(Self::kernel(address, protection).0 | USER)
+    }
+
+    /// The entry as a 2 MiB or 1 GiB page.
+    pub fn large(self) -> Self {
+        Self(self.0 | LARGE)
+    }
+
+    pub fn uncached(self) -> Self {
+        Self(self.0 | UNCACHED)
+    }
+
+    pub fn read_only(self) -> Self {
+        Self(self.0 & !WRITABLE)
+    }
+
+    pub fn is_present(self) -> bool {
+        self.0 & PRESENT != 0
+    }
+
+    pub fn is_writable(self) -> bool {
+        self.0 & WRITABLE != 0
+    }
+
+    pub fn load(table: &Frame, index: usize) -> Self {
+        Self(table.words()[index].load(Acquire))
+    }
+
+    pub fn store(self, table: &Frame, index: usize) {
+        table.words()[index].store(self.0, Release);
+    }
+}

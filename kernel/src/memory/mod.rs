@@ -1,0 +1,19 @@
+//! Physical memory: frames, the heap, kernel stacks, and the entries of page tables.
+
+#![allow(unsafe_code)]
+
+mod address;
+mod entry;
+mod frame;
+pub mod heap;
+pub mod pools;
+mod stack;
+
+pub use address::{DIRECT_MAP, Logical, Physical, UserAddress};
+pub use entry::Entry;
+pub use frame::Frame;
+pub use pools::{OutOfMemory, admit};
+pub use stack::Stack;
+
+/// The page size, for indexing.
+pub const PAGE_BYTES: usize = licorice_abi::PAGE_SIZE as usize;

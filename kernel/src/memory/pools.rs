@@ -1,0 +1,172 @@
+//! The free frames, in one pool for each stretch of each memory node.
+//!
+//! Running out of memory is an error, never a panic. Frames for programs are refused while fewer than [`RESERVE`]
+//! are free, and a call asks [`admit`] before each step that allocates from the heap. One step allocates little
+//! and in pieces of at most a page, so the reserve covers it.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+use licorice_abi::{Cause, Error, MAX_NODES, OBJECT_SIZE, PAGE_SIZE};
+use licorice_logic::bitmap::Bitmap;
+use licorice_logic::page_map::overlap;
+use spin::Once;
+
+use super::Physical;
+use crate::arch::{acpi::Machine, boot::Handover, cpu, paging};
+use crate::lock::Lock;
+use crate::stop::cannot_boot;
+
+/// The frames that only the heap may take.
+const RESERVE: usize = 512;
+const MAX_POOLS: usize = 64;
+/// One entry of the root table covers this much; memory above it is not used.
+const DIRECT_MAP_LIMIT: u64 = 512 * OBJECT_SIZE;
+/// What the boot table maps.
+const BOOT_MAP_LIMIT: u64 = 4 * OBJECT_SIZE;
+
+#[derive(Clone, Copy, Debug)]
+pub struct OutOfMemory;
+
+impl From<OutOfMemory> for Error {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+impl From<OutOfMemory> for Cause {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+struct Pool {
+    frames: Range<u32>,
+    node: u8,
+    free: Bitmap<'static>,
+}
+
+static POOLS: Lock<[Option<Pool>; MAX_POOLS]> = Lock::new([const { None }; MAX_POOLS]);
+static FREE: AtomicUsize = AtomicUsize::new(0);
+/// How many references each frame has.
+pub(super) static COUNTS: Once<&'static [AtomicU32]> = Once::new();
+
+/// The frames that lie wholly in `addresses`.
+fn frames_in(addresses: Range<u64>) -> Range<u32> {
+    let frame = |address: u64| (address.min(DIRECT_MAP_LIMIT) / PAGE_SIZE) as u32;
+    frame(addresses.start.saturating_add(PAGE_SIZE - 1))..frame(addresses.end)
+}
+
+/// The frames that `addresses` touches.
+pub fn frames_under(addresses: &Range<u64>) -> Range<u32> {
+    (addresses.start / PAGE_SIZE) as u32..addresses.end.div_ceil(PAGE_SIZE) as u32
+}
+
+/// The parts of `range` on either side of `hole`; either may be empty.
+fn around(range: Range<u32>, hole: &Range<u32>) -> [Range<u32>; 2] {
+    [overlap(&range, &(0..hole.start)), overlap(&range, &(hole.end..u32::MAX))]
+}
+
+/// Cuts `frames` where the memory node changes.
+fn by_node(mut frames: Range<u32>, machine: &Machine) -> impl Iterator<Item = (Range<u32>, u8)> {
+    core::iter::from_fn(move || {
+        let start = frames.clone().next()?;
+        let nodes = machine.node_ranges.iter().map(|(addresses, node)| (frames_in(addresses.clone()), *node));
+        let (range, node) = nodes.clone().find(|(range, _)| range.contains(&start)).unwrap_or_else(|| {
+            (
+                start
+                    ..nodes
+                        .map(|(range, _)| range.start)
+                        .filter(|&next| next > start)
+                        .min()
+                        .unwrap_or(u32::MAX),
+                0,
+            )
+        });
+        frames.start = range.end.min(frames.end);
+        Some((start..frames.start, node))
+    })
+}
+
+/// Frees all memory above the kernel's image but the initrd. Returns how many gigabytes the kernel must map.
+pub fn init(handover: &Handover, machine: &Machine) -> u32 {
+    let ram = handover.ram().map(|range| frames_in(range.start.max(paging::image_end())..range.end));
+    let initrd = frames_under(&handover.initrd);
+    let top = ram.clone().map(|frames| frames.end).max().unwrap_or(0) as usize;
+
+    // The counts and the bitmaps go in the first place that the boot table maps.
+    let (count_words, bitmap_words) = (top.div_ceil(2), top / 64 + MAX_POOLS + 1);
+    let needed = (count_words + bitmap_words).div_ceil(512);
+    let low = frames_in(0..BOOT_MAP_LIMIT);
+    let place = ram
+        .clone()
+        .flat_map(|frames| around(overlap(&frames, &low), &initrd))
+        .find(|free| free.len() >= needed);
+    let start = place.unwrap_or_else(|| cannot_boot!("there is too little memory")).start;
+    let own = start..start + needed as u32;
+    let words = Physical(u64::from(start) * PAGE_SIZE).pointer::<u64>();
+    // SAFETY: these frames are RAM that nothing uses, and they are never given to a pool.
+    let mut bitmaps = unsafe {
+        words.write_bytes(0, count_words);
+        COUNTS.call_once(|| core::slice::from_raw_parts(words.cast(), top));
+        core::slice::from_raw_parts_mut(words.add(count_words), bitmap_words)
+    };
+
+    for (pool, (frames, node)) in POOLS.lock().iter_mut().zip(ram.flat_map(|frames| by_node(frames, machine)))
+    {
+        let words = bitmaps.split_off_mut(..frames.len().div_ceil(64));
+        let mut free = Bitmap::new(words.unwrap_or_else(|| cannot_boot!("the memory map overlaps itself")));
+        for part in around(frames.clone(), &initrd).into_iter().flat_map(|part| around(part, &own)) {
+            if !part.is_empty() {
+                free.give((part.start - frames.start) as usize, part.len());
+                FREE.fetch_add(part.len(), Relaxed);
+            }
+        }
+        *pool = Some(Pool { frames, node, free });
+    }
+    if free_frames() < 8 * RESERVE {
+        cannot_boot!("there is too little memory");
+    }
+    (top as u64 * PAGE_SIZE).max(BOOT_MAP_LIMIT).div_ceil(OBJECT_SIZE) as u32
+}
+
+/// Fails if memory is so short that nothing more should be allocated for a program.
+pub fn admit() -> Result<(), OutOfMemory> {
+    if free_frames() > RESERVE { Ok(()) } else { Err(OutOfMemory) }
+}
+
+/// Takes `count` frames in a row, from this CPU's node if it has them, and returns the first one's number.
+pub(super) fn take(count: usize) -> Result<u32, OutOfMemory> {
+    let (mut pools, node) = (POOLS.lock(), cpu::node());
+    for local in [true, false] {
+        for pool in pools.iter_mut().map_while(Option::as_mut).filter(|pool| (pool.node == node) == local) {
+            if let Some(first) = pool.free.take(count) {
+                FREE.fetch_sub(count, Relaxed);
+                return Ok(pool.frames.start + first as u32);
+            }
+        }
+    }
+    Err(OutOfMemory)
+}
+
+/// Returns frames that nothing uses. A loader may have put the initrd where no pool is; those frames stay unused.
+pub(super) fn give(first: u32, count: usize) {
+    if let Some(pool) =
+        POOLS.lock().iter_mut().map_while(Option::as_mut).find(|pool| pool.frames.contains(&first))
+    {
+        pool.free.give((first - pool.frames.start) as usize, count);
+        FREE.fetch_add(count, Relaxed);
+    }
+}
+
+pub fn free_frames() -> usize {
+    FREE.load(Relaxed)
+}
+
+/// How many frames each node has.
+pub fn node_frames() -> [u64; MAX_NODES] {
+    let mut frames = [0; MAX_NODES];
+    POOLS.lock().iter().flatten().for_each(|pool| frames[usize::from(pool.node)] += pool.frames.len() as u64);
+    frames
+}

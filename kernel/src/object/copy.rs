@@ -1,0 +1,116 @@
+//! Copy-from, and copies of whole objects.
+//!
+//! A copy first takes a copy-on-write snapshot of the source's pages and then writes the target from that. So the
+//! two are never locked together, and ranges of one object may overlap.
+
+use core::ops::Range;
+
+use licorice_abi::{Error, PAGE_SIZE};
+use licorice_logic::page_map::PageMap;
+
+use super::alias::Alias;
+use super::memory::{Access, Memory, Page, Span, pieces};
+use super::{Kept, Key, Object, PAGES, Record, Role};
+use crate::memory::{Frame, admit};
+use crate::translation::shootdown;
+
+fn page_of(offset: u64) -> u32 {
+    (offset / PAGE_SIZE) as u32
+}
+
+impl Object {
+    /// The frames that `pages` show now, at the same page numbers.
+    fn gather(&self, pages: Range<u32>) -> Result<PageMap<Frame>, Error> {
+        let (memory, mut gathered) = (self.lock_memory()?, PageMap::default());
+        self.write_protect_everywhere(pages.clone());
+        for (run, span) in memory.spans.runs(pages.clone()) {
+            if let Some(alias) = &span.alias {
+                let (link, target) = (&alias.link, alias.link.target.lock_memory()?);
+                link.target.write_protect_everywhere(link.pages(&run));
+                gathered.share(run.start, &target.pages, link.pages(&run), admit)?;
+            }
+        }
+        // The pages that a private alias has written lie over its target's.
+        gathered.share(pages.start, &memory.pages, pages, admit)?;
+        Ok(gathered)
+    }
+
+    /// Copies `length` bytes. Both ranges lie inside their objects. If memory runs out, part may have been copied.
+    pub fn copy_from(&self, to: u64, source: &Self, from: u64, length: u64) -> Result<(), Error> {
+        let frames = source.gather(page_of(from)..page_of(from + length + PAGE_SIZE - 1))?;
+        let end = to + length;
+        let whole = to.next_multiple_of(PAGE_SIZE)..end - end % PAGE_SIZE;
+        let source_of = |offset: u64| offset - to + from;
+        let can_share = to % PAGE_SIZE == from % PAGE_SIZE && !whole.is_empty();
+        if can_share
+            && self.share_pages(
+                page_of(whole.start)..page_of(whole.end),
+                &frames,
+                page_of(source_of(whole.start)),
+            )?
+        {
+            self.copy_bytes(to..whole.start, &frames, from)?;
+            self.copy_bytes(whole.end..end, &frames, source_of(whole.end))
+        } else {
+            self.copy_bytes(to..end, &frames, from)
+        }
+    }
+
+    /// Gives `pages` the frames from page `first`, unless some of them are aliases. Says whether it did.
+    fn share_pages(&self, pages: Range<u32>, frames: &PageMap<Frame>, first: u32) -> Result<bool, Error> {
+        let mut memory = self.lock_memory()?;
+        if memory.spans.runs(pages.clone()).any(|(_, span)| span.alias.is_some()) {
+            return Ok(false);
+        }
+        admit()?;
+        self.unmap_everywhere(pages.clone());
+        memory.pages.clear(pages.clone());
+        memory.pages.share(pages.start, frames, first..first + pages.len() as u32, admit)?;
+        Ok(true)
+    }
+
+    fn copy_bytes(&self, target: Range<u64>, frames: &PageMap<Frame>, from: u64) -> Result<(), Error> {
+        let within = |offset: u64| (offset % PAGE_SIZE) as usize;
+        for (to, piece) in pieces(target.start, (target.end - target.start) as usize) {
+            shootdown::answer();
+            for (from, part) in pieces(from + piece.start as u64, piece.len()) {
+                let (to, frame) = (to + part.start as u64, frames.get(page_of(from)));
+                // A hole stays a hole.
+                if frame.is_none() && self.with_page(to, Access::KERNEL_READ, |page| page.is_hole())? {
+                    continue;
+                }
+                let frame = frame.unwrap_or(Frame::zeros());
+                let copy = |page: Page<'_>| page.frame.copy_from(within(to), frame, within(from), part.len());
+                self.with_page(to, Access::KERNEL_WRITE, copy)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A new object with this one's bytes, ranges and aliases.
+    pub fn snapshot(&self, record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
+        let copy = Self::create(record, role)?;
+        let (mut pages, mut spans) = (PageMap::default(), Memory::new(false).spans);
+        let memory = self.lock_memory()?;
+        self.write_protect_everywhere(0..PAGES);
+        pages.share(0, &memory.pages, 0..PAGES, admit)?;
+        for (run, span) in memory.spans.runs(0..PAGES) {
+            admit()?;
+            let alias = span.alias.as_ref().map(|alias| Alias::new(&copy, run.clone(), alias.link.clone()));
+            spans.set(run, Span { protection: span.protection, alias: alias.transpose()? });
+        }
+        drop(memory);
+        let mut memory = copy.lock_memory()?;
+        // The root context can find an object from its creation on, so even this one may have been mapped.
+        copy.unmap_everywhere(0..PAGES);
+        (memory.pages, memory.spans) = (pages, spans);
+        drop(memory);
+        Ok(copy)
+    }
+
+    /// Gives a new object these frames, from its first page on.
+    pub fn adopt(&self, frames: impl Iterator<Item = Frame>) {
+        let mut memory = self.memory.lock();
+        frames.zip(0..PAGES).for_each(|(frame, page)| *memory.pages.place(page) = Some(frame));
+    }
+}

@@ -1,0 +1,275 @@
+//! An object's pages: giving them frames on demand, copying them on a write, and mapping them.
+//!
+//! The kernel touches a page only under its object's memory lock, so the frame cannot change meanwhile.
+
+use alloc::sync::Arc;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Acquire;
+
+use licorice_abi::{Cause, Error, PAGE_SIZE, Protection};
+use licorice_logic::page_map::{LEAF_PAGES, LeafRef, PageMap, leaf_around, overlap};
+use licorice_logic::range_map::RangeMap;
+
+use super::alias::Alias;
+use super::{Key, Object, PAGES};
+use crate::lock::Guard;
+use crate::memory::{Entry, Frame, OutOfMemory, PAGE_BYTES};
+
+/// How many pages a fault maps, if they have frames, in a range that cannot be written. Others get one leaf.
+const READ_ONLY_WINDOW: u32 = 4 * LEAF_PAGES;
+/// A write that follows this many pages with frames gives some of the next ones frames too.
+const SEQUENTIAL: Range<u32> = 4..32;
+
+/// What a run of pages allows, and whose pages it shows.
+#[derive(Clone, PartialEq)]
+pub(super) struct Span {
+    pub protection: Protection,
+    pub alias: Option<Arc<Alias>>,
+}
+
+pub(super) struct Memory {
+    /// Under a private alias, the pages that have been written. Under a shared one, nothing.
+    pub pages: PageMap<Frame>,
+    pub spans: RangeMap<Span>,
+    ended: bool,
+}
+
+impl Memory {
+    pub fn new(null_page: bool) -> Self {
+        let mut spans = RangeMap::new(PAGES, Span { protection: Protection::all(), alias: None });
+        spans.set(0..null_page.into(), Span { protection: Protection::empty(), alias: None });
+        Self { pages: PageMap::default(), spans, ended: false }
+    }
+
+    pub fn end(&mut self) {
+        *self = Self { ended: true, ..Self::new(false) };
+    }
+}
+
+/// How the kernel uses a page.
+#[derive(Clone, Copy)]
+pub struct Access {
+    writes: bool,
+    /// What the page's range must allow.
+    needs: Protection,
+}
+
+impl Access {
+    pub const KERNEL_READ: Self = Self { writes: false, needs: Protection::empty() };
+    pub const KERNEL_WRITE: Self = Self { writes: true, needs: Protection::empty() };
+
+    /// As a program's own access would.
+    pub fn like(access: Protection) -> Self {
+        Self { writes: access.contains(Protection::WRITE), needs: access | Protection::READ }
+    }
+}
+
+/// A page while its object is locked.
+pub struct Page<'a> {
+    pub frame: &'a Frame,
+    /// The object and the offset that name the page in `thread_sync`: for a shared alias, the target's.
+    pub object: Key,
+    pub offset: u64,
+}
+
+impl Page<'_> {
+    /// Whether the page has no frame of its own, and so reads as zeros.
+    pub fn is_hole(&self) -> bool {
+        self.frame.address() == Frame::zeros().address()
+    }
+
+    pub fn word(&self, index: usize) -> u64 {
+        self.frame.words()[index].load(Acquire)
+    }
+}
+
+/// Cuts a run of bytes at page boundaries. Each piece has its position, and its place in the run.
+pub fn pieces(start: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
+    let mut done = 0;
+    core::iter::from_fn(move || {
+        let position = start.wrapping_add(done as u64);
+        let piece = done..length.min(done + PAGE_BYTES - (position % PAGE_SIZE) as usize);
+        done = piece.end;
+        (!piece.is_empty()).then_some((position, piece))
+    })
+}
+
+/// Looks up pages that mostly share a leaf.
+struct Cursor<'a> {
+    pages: &'a PageMap<Frame>,
+    number: u32,
+    leaf: LeafRef<'a, Frame>,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(pages: &'a PageMap<Frame>, page: u32) -> Self {
+        Self { pages, number: page / LEAF_PAGES, leaf: pages.leaf(page) }
+    }
+
+    /// The page's frame, and whether it may be written in place.
+    fn get(&mut self, page: u32) -> Option<(&'a Frame, bool)> {
+        if page / LEAF_PAGES != self.number {
+            *self = Self::new(self.pages, page);
+        }
+        self.leaf.get(page).map(|frame| (frame, !self.leaf.is_shared() && frame.is_unique()))
+    }
+}
+
+/// One object's memory, locked, with that of the target if the page of interest is an alias.
+struct Locked<'a> {
+    object: &'a Object,
+    own: &'a mut Memory,
+    alias: Option<(&'a Alias, &'a mut Memory)>,
+}
+
+impl Locked<'_> {
+    /// The object whose page a write to `page` changes, with that page, and the frame that a private alias
+    /// shows until then.
+    fn written(&mut self, page: u32) -> (&Object, &mut Memory, u32, Option<&Frame>) {
+        let Some((Alias { link, .. }, target)) = &mut self.alias else {
+            return (self.object, self.own, page, None);
+        };
+        if link.shared {
+            (&link.target, target, link.page(page), None)
+        } else {
+            (self.object, self.own, page, target.pages.get(link.page(page)))
+        }
+    }
+
+    /// Gives `page` a frame that nothing else has.
+    fn make_writable(&mut self, page: u32) -> Result<(), OutOfMemory> {
+        let (object, memory, page, underneath) = self.written(page);
+        let fresh = match Cursor::new(&memory.pages, page).get(page) {
+            Some((_, true)) => return Ok(()),
+            Some((shared, false)) => shared.duplicate()?,
+            None => underneath.map_or_else(Frame::zeroed, Frame::duplicate)?,
+        };
+        object.unmap_everywhere(page..page + 1);
+        *memory.pages.place(page) = Some(fresh);
+        Ok(())
+    }
+
+    /// If the pages before `page` have frames, guesses that those after it, up to `end`, will need theirs.
+    fn allocate_ahead(&mut self, page: u32, end: u32) {
+        let (_, memory, own_page, _) = self.written(page);
+        let mut cursor = Cursor::new(&memory.pages, own_page);
+        let behind =
+            (0..own_page).rev().take(SEQUENTIAL.end as usize).take_while(|&page| cursor.get(page).is_some());
+        let behind = behind.count() as u32;
+        let wanted = if behind < SEQUENTIAL.start { 0 } else { (behind / 2).min(end - page - 1) };
+        let absent = (1..=wanted).take_while(|step| cursor.get(own_page + step).is_none()).count() as u32;
+        // The guess is worth nothing when memory is short.
+        let _ = (page + 1..=page + absent).try_for_each(|page| self.make_writable(page));
+    }
+
+    /// Looks up the frame that each page shows, and whether it may be written in place.
+    fn shown<'s>(&'s self, first: u32) -> impl FnMut(u32) -> Option<(&'s Frame, bool)> {
+        let mut own = Cursor::new(&self.own.pages, first);
+        let mut target = self
+            .alias
+            .as_ref()
+            .map(|(alias, target)| (&alias.link, Cursor::new(&target.pages, alias.link.page(first))));
+        move |page| {
+            own.get(page).or_else(|| {
+                let (link, target) = target.as_mut()?;
+                target.get(link.page(page)).map(|(frame, is_sole)| (frame, is_sole && link.shared))
+            })
+        }
+    }
+}
+
+impl Object {
+    pub(super) fn lock_memory(&self) -> Result<Guard<'_, Memory>, Error> {
+        Some(self.memory.lock()).filter(|memory| !memory.ended).ok_or(Error::NoSuchObject)
+    }
+
+    /// Runs `work` with the run of pages around `page` locked, if its protection has all that is needed.
+    fn with_run<R>(
+        &self,
+        page: u32,
+        Access { writes, needs }: Access,
+        work: impl FnOnce(Locked<'_>, Range<u32>, Protection) -> Result<R, OutOfMemory>,
+    ) -> Result<R, Cause> {
+        let mut own = self.lock_memory().map_err(|_| Cause::NoSuchObject)?;
+        let (run, span) = own.spans.at(page);
+        if !span.protection.contains(needs) {
+            return Err(Cause::RangeProtected);
+        }
+        // Not even the kernel writes through an alias whose maker could not write the target.
+        if writes && span.alias.as_ref().is_some_and(|alias| !alias.link.limit.contains(Protection::WRITE)) {
+            return Err(Cause::Denied);
+        }
+        let span = span.clone();
+        let mut target = span.alias.as_deref().map(|alias| (alias, alias.link.target.memory.lock()));
+        let alias = target.as_mut().map(|(alias, target)| (*alias, &mut **target));
+        Ok(work(Locked { object: self, own: &mut own, alias }, run, span.protection)?)
+    }
+
+    /// Runs `work` on the page that holds `offset`. Reading gives a page no frame.
+    pub fn with_page<R>(
+        &self,
+        offset: u64,
+        access: Access,
+        work: impl FnOnce(Page<'_>) -> R,
+    ) -> Result<R, Error> {
+        let page = (offset / PAGE_SIZE) as u32;
+        let outcome = self.with_run(page, access, |mut locked, _, _| {
+            if access.writes {
+                locked.make_writable(page)?;
+            }
+            let (object, _, named_page, _) = locked.written(page);
+            let (object, offset) = (object.key, u64::from(named_page) * PAGE_SIZE);
+            let frame = locked.shown(page)(page).map_or(Frame::zeros(), |(frame, _)| frame);
+            Ok(work(Page { frame, object, offset }))
+        });
+        outcome.map_err(|cause| match cause {
+            Cause::OutOfMemory => Error::OutOfMemory,
+            Cause::NoSuchObject => Error::NoSuchObject,
+            _ => Error::Denied,
+        })
+    }
+
+    /// The offset of the first page from `offset` on that has a frame of its own.
+    pub fn next_resident(&self, offset: u64) -> Option<u64> {
+        self.memory
+            .lock()
+            .pages
+            .next_from((offset / PAGE_SIZE) as u32)
+            .map(|page| u64::from(page) * PAGE_SIZE)
+    }
+
+    /// Writes bytes for the kernel, whatever the ranges' protection. They must lie inside the object.
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        pieces(offset, bytes.len()).try_for_each(|(offset, piece)| {
+            let start = (offset % PAGE_SIZE) as usize;
+            self.with_page(offset, Access::KERNEL_WRITE, |page| page.frame.write(start, &bytes[piece]))
+        })
+    }
+
+    /// Maps the page at `offset` for `access`, and its neighbours that have frames. `may_write` says whether the
+    /// faulting mapping can write: then even a read gives a new page its frame, since a write tends to follow.
+    pub fn fault(&self, offset: u64, access: Protection, may_write: bool) -> Result<(), Cause> {
+        let page = (offset / PAGE_SIZE) as u32;
+        self.with_run(page, Access::like(access), |mut locked, run, protection| {
+            let is_writable = protection.contains(Protection::WRITE);
+            let start = page - page % READ_ONLY_WINDOW;
+            let window =
+                overlap(&run, &if is_writable { leaf_around(page) } else { start..start + READ_ONLY_WINDOW });
+            let is_new = locked.shown(page)(page).is_none();
+            let is_private = locked.alias.as_ref().is_some_and(|(alias, _)| !alias.link.shared);
+            if access == Protection::WRITE || is_new && is_writable && may_write && !is_private {
+                locked.make_writable(page)?;
+                if is_new && !is_private {
+                    locked.allocate_ahead(page, window.end);
+                }
+            }
+            let mut shown = locked.shown(window.start);
+            self.cache.fill(window, |other| {
+                let (frame, is_sole) =
+                    shown(other).or_else(|| (other == page).then(|| (Frame::zeros(), false)))?;
+                let entry = Entry::user(frame.address(), protection);
+                Some(if is_sole { entry } else { entry.read_only() })
+            })
+        })
+    }
+}

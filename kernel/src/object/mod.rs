@@ -1,0 +1,203 @@
+//! Objects: their records, and the registry that finds them by ID.
+//!
+//! An `Arc<Object>` keeps only the kernel's structure. The object itself lives while something has it [`Kept`].
+
+mod alias;
+mod copy;
+mod lifetime;
+mod memory;
+mod ranges;
+
+use alloc::collections::BTreeMap;
+use alloc::sync::{Arc, Weak};
+use core::ops::{Bound, Range};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use licorice_abi::{
+    Error, Hold, Kind, MARK_COUNTS_OFFSET, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, PAGE_SIZE,
+    Protection, Settings,
+};
+use zerocopy::IntoBytes;
+
+pub use lifetime::{Kept, end_unkept};
+pub use memory::{Access, Page, pieces};
+
+use crate::context::Grants;
+use crate::lock::Lock;
+use crate::memory::admit;
+use crate::thread::{Thread, sync};
+use crate::translation::{self, Cache};
+use crate::view::ViewState;
+
+/// How many pages an object has.
+pub const PAGES: u32 = (OBJECT_SIZE / PAGE_SIZE) as u32;
+
+/// A small name for an object inside the kernel. None is used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(u64);
+
+impl Key {
+    /// The key of no object.
+    pub const NONE: Self = Self(0);
+    pub const ALL: Range<Self> = Self(0)..Self(u64::MAX);
+
+    pub fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+
+    pub fn alone(self) -> Range<Self> {
+        self..Self(self.0 + 1)
+    }
+
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
+/// What the kernel keeps for an object beyond its pages.
+pub enum Role {
+    Data,
+    View(alloc::boxed::Box<ViewState>),
+    Thread(Lock<Weak<Thread>>),
+    Context(Grants),
+}
+
+#[derive(Clone, Copy)]
+pub struct Record {
+    pub owner: ObjectId,
+    pub settings: Settings,
+    pub flags: ObjectFlags,
+    /// How many holds carry `MARK_0` and `MARK_1`.
+    marks: [u64; 2],
+}
+
+impl Record {
+    pub fn new(owner: ObjectId, settings: Settings, flags: ObjectFlags) -> Self {
+        Self { owner, settings, flags, marks: [0; 2] }
+    }
+}
+
+pub struct Object {
+    pub id: ObjectId,
+    pub key: Key,
+    pub role: Role,
+    pub cache: Arc<Cache>,
+    record: Lock<Record>,
+    life: lifetime::Life,
+    memory: Lock<memory::Memory>,
+    aliases: alias::Aliases,
+}
+
+static REGISTRY: Lock<BTreeMap<ObjectId, Arc<Object>>> = Lock::new(BTreeMap::new());
+
+/// The object with this ID, hidden or not.
+pub fn find(id: ObjectId) -> Result<Arc<Object>, Error> {
+    REGISTRY.lock().get(&id).cloned().ok_or(Error::NoSuchObject)
+}
+
+/// The lowest ID above `id`.
+pub fn next_after(id: ObjectId) -> Option<ObjectId> {
+    REGISTRY.lock().range((Bound::Excluded(id), Bound::Unbounded)).next().map(|(&id, _)| id)
+}
+
+pub fn count() -> usize {
+    REGISTRY.lock().len()
+}
+
+impl Object {
+    /// Creates an object of zeros. It starts deleted, so that it ends with the result unless [`Kept::undelete`] or
+    /// something else keeps it.
+    pub fn create(mut record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
+        admit()?;
+        record.flags |= ObjectFlags::DELETED;
+        let key = Key::new();
+        let object = Kept::first(Self {
+            id: crate::random::object_id(),
+            key,
+            role: role(key),
+            cache: Cache::new(key),
+            record: Lock::new(record),
+            life: lifetime::Life::new(),
+            memory: Lock::new(memory::Memory::new(record.flags.contains(ObjectFlags::NULL_PAGE))),
+            aliases: alias::Aliases::default(),
+        });
+        REGISTRY.lock().insert(object.id, Arc::clone(&object));
+        if record.flags.contains(ObjectFlags::COUNT_MARKS) {
+            // The page gets its frame now, so that releasing a hold needs no memory.
+            object.write(MARK_COUNTS_OFFSET, record.marks.as_bytes())?;
+        }
+        Ok(object)
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.role {
+            Role::Data => Kind::Data,
+            Role::View(_) => Kind::View,
+            Role::Thread(_) => Kind::Thread,
+            Role::Context(_) => Kind::Context,
+        }
+    }
+
+    pub fn record(&self) -> Record {
+        *self.record.lock()
+    }
+
+    /// The most that any program may do with the object's bytes.
+    pub fn memory_limit(&self) -> Protection {
+        match self.role {
+            Role::Data | Role::View(_) => Protection::all(),
+            Role::Thread(_) | Role::Context(_) => Protection::READ,
+        }
+    }
+
+    /// Replaces the owner's settings. New rights hold on every CPU when this returns.
+    pub fn update(&self, settings: Settings) {
+        let old = core::mem::replace(&mut self.record.lock().settings, settings);
+        if (old.owner_rights, old.default_rights) != (settings.owner_rights, settings.default_rights) {
+            translation::invalidate_everywhere(&self.cache);
+        }
+    }
+
+    pub fn hide(&self) {
+        self.record.lock().flags |= ObjectFlags::HIDDEN;
+        translation::invalidate_everywhere(&self.cache);
+    }
+
+    /// Counts holds of one kind coming or going, and tells those who wait on the counts.
+    pub fn count_marks(&self, hold: Hold, change: i64) {
+        for (index, _) in
+            [Hold::MARK_0, Hold::MARK_1].iter().enumerate().filter(|(_, mark)| hold.contains(**mark))
+        {
+            let mut record = self.record.lock();
+            record.marks[index] = record.marks[index].wrapping_add_signed(change);
+            if record.flags.contains(ObjectFlags::COUNT_MARKS) {
+                sync::announce(self, MARK_COUNTS_OFFSET + 8 * index as u64, |_| record.marks[index]);
+            }
+        }
+    }
+
+    /// The public record, but for the fields that depend on the caller or on a view.
+    pub fn describe(&self) -> Result<ObjectInfo, Error> {
+        let Record { owner, settings, flags, .. } = self.record();
+        let (ties, resident_pages) = (self.life.ties(), self.memory.lock().pages.resident() as u64);
+        let kind = self.kind() as u32;
+        let mut info = ObjectInfo {
+            id: self.id,
+            owner,
+            kind,
+            flags,
+            settings,
+            ties,
+            resident_pages,
+            ..Default::default()
+        };
+        if flags.contains(ObjectFlags::PUBLIC_WORDS) {
+            self.with_page(0, Access::KERNEL_READ, |page| {
+                info.public = core::array::from_fn(|index| page.word(index))
+            })?;
+        }
+        Ok(info)
+    }
+}

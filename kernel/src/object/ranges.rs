@@ -1,0 +1,96 @@
+//! Protecting, discarding and aliasing ranges of an object's pages.
+
+use alloc::sync::Arc;
+use core::ops::Range;
+
+use licorice_abi::{Error, MAX_RANGES, Protection};
+
+use super::Object;
+use super::alias::{Alias, Link};
+use super::memory::{Memory, Span};
+use crate::memory::admit;
+
+impl Memory {
+    /// Fails unless `pages` can be cut out as a run of its own.
+    fn check_room(&self, pages: &Range<u32>) -> Result<(), Error> {
+        let cuts = u8::from(self.spans.at(pages.start).0.start < pages.start)
+            + u8::from(self.spans.at(pages.end - 1).0.end > pages.end);
+        if self.spans.run_count() + usize::from(cuts) > MAX_RANGES {
+            return Err(Error::LimitReached);
+        }
+        // Giving a whole run back must work however short memory is.
+        if cuts > 0 { Ok(admit()?) } else { Ok(()) }
+    }
+}
+
+/// In all of these, `pages` is not empty and lies inside the object.
+impl Object {
+    pub fn protect(&self, pages: Range<u32>, protection: Protection) -> Result<(), Error> {
+        let mut memory = self.lock_memory()?;
+        memory.check_room(&pages)?;
+        let mut takes_away = false;
+        for (_, span) in memory.spans.runs(pages.clone()) {
+            if span.alias.as_ref().is_some_and(|alias| !alias.link.limit.contains(protection)) {
+                return Err(Error::Denied);
+            }
+            takes_away |= !protection.contains(span.protection);
+        }
+        if takes_away {
+            self.cache.unmap(pages.clone());
+        }
+        let mut start = pages.start;
+        while start < pages.end {
+            let (run, span) = memory.spans.at(start);
+            let (end, alias) = (run.end.min(pages.end), span.alias.clone());
+            memory.spans.set(start..end, Span { protection, alias });
+            start = end;
+        }
+        Ok(())
+    }
+
+    pub fn discard(&self, pages: Range<u32>) -> Result<(), Error> {
+        let mut memory = self.lock_memory()?;
+        self.drop_pages(&mut memory, pages)
+    }
+
+    fn drop_pages(&self, memory: &mut Memory, pages: Range<u32>) -> Result<(), Error> {
+        // Cutting into a shared leaf copies it.
+        if [pages.start, pages.end - 1].iter().any(|&page| memory.pages.leaf(page).is_shared()) {
+            admit()?;
+        }
+        self.unmap_everywhere(pages.clone());
+        memory.pages.clear(pages);
+        Ok(())
+    }
+
+    fn replace(&self, pages: Range<u32>, span: Span) -> Result<(), Error> {
+        let mut memory = self.lock_memory()?;
+        memory.check_room(&pages)?;
+        self.drop_pages(&mut memory, pages.clone())?;
+        memory.spans.set(pages, span);
+        Ok(())
+    }
+
+    pub fn reset(&self, pages: Range<u32>, protection: Protection) -> Result<(), Error> {
+        self.replace(pages, Span { protection, alias: None })
+    }
+
+    /// Makes `pages` show those of `target` from `first`, to which the caller has `rights`.
+    pub fn alias(
+        self: &Arc<Self>,
+        pages: Range<u32>,
+        protection: Protection,
+        (target, first, rights): (&Arc<Self>, u32, Protection),
+        shared: bool,
+    ) -> Result<(), Error> {
+        // Whoever can read the bytes can copy them and run or change the copy.
+        let may_write = !shared || rights.contains(Protection::WRITE);
+        let limit = if may_write { Protection::all() } else { Protection::READ | Protection::EXECUTE };
+        if !rights.contains(Protection::READ) || !limit.contains(protection) {
+            return Err(Error::Denied);
+        }
+        let link = Link { target: target.keep()?, shift: first.wrapping_sub(pages.start), shared, limit };
+        let alias = Alias::new(self, pages.clone(), link)?;
+        self.replace(pages, Span { protection, alias: Some(alias) })
+    }
+}

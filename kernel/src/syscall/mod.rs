@@ -1,0 +1,88 @@
+//! The kernel's calls. Each checks its arguments and the caller's rights, and hands checked values on.
+//! `docs/kernel-calls.md` is the reference.
+
+mod objects;
+mod system;
+mod threads;
+mod views;
+
+use licorice_abi::{CALL_BASE, Call, Error, Hold, ObjectId, Protection, Registers};
+
+use crate::caller::Caller;
+
+type Result<T> = core::result::Result<T, Error>;
+
+/// Reads a set of flags, refusing those that are not in `allowed`.
+macro_rules! flags {
+    ($kind:ty, $bits:expr, $allowed:expr) => {
+        u32::try_from($bits)
+            .ok()
+            .map(<$kind>::from_bits_retain)
+            .filter(|flags| $allowed.contains(*flags))
+            .ok_or(Error::InvalidArgument)
+    };
+}
+use flags;
+
+fn require(condition: bool) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::InvalidArgument) }
+}
+
+fn protection(bits: u64) -> Result<Protection> {
+    flags!(Protection, bits, Protection::all())
+}
+
+fn hold(bits: u64) -> Result<Hold> {
+    flags!(Hold, bits, Hold::all()).and_then(|hold| require(hold.contains(Hold::KEEP)).map(|()| hold))
+}
+
+/// A hold, or none for zero.
+fn optional_hold(given: Hold) -> Result<Option<Hold>> {
+    (!given.is_empty()).then(|| hold(given.bits().into())).transpose()
+}
+
+pub fn dispatch(caller: &Caller<'_>, registers: &mut Registers) {
+    registers.rax = perform(caller, registers).unwrap_or_else(|error| (error as u64).wrapping_neg());
+}
+
+fn perform(caller: &Caller<'_>, registers: &mut Registers) -> Result<u64> {
+    let Registers { rdi: first, rsi: second, rdx: third, r10: fourth, r8: fifth, .. } = *registers;
+    // Most calls start with an ID, and some go on with another.
+    let (id, other) = (ObjectId { low: first, high: second }, ObjectId { low: third, high: fourth });
+    let call = Call::from_number(registers.rax.wrapping_sub(CALL_BASE)).ok_or(Error::NoSuchCall)?;
+    let mut reply = |id: ObjectId, value: u64| {
+        (registers.rdi, registers.rsi) = (id.low, id.high);
+        value
+    };
+    match call {
+        Call::ObjectCreate => return objects::create(caller, first, second, third).map(|id| reply(id, 0)),
+        Call::ObjectDelete => objects::delete(caller, id, third),
+        Call::ObjectCopy => objects::copy(caller, id, third, fourth),
+        Call::ObjectTie => objects::tie(caller, id, other),
+        Call::ObjectUntie => objects::untie(caller, id, other),
+        Call::ObjectRange => objects::range(caller, id, third),
+        Call::ObjectStat => return objects::stat(caller, id, third, fourth),
+        Call::ObjectUpdate => objects::update(caller, id, third),
+        Call::ObjectList => return objects::list(caller, id, third, fourth),
+        Call::ViewHold => views::hold(caller, id, other, hold(fifth)?),
+        Call::ViewRelease => views::release(caller, id, other, hold(fifth)?),
+        Call::ViewInvalidate => views::invalidate(caller, id, third, fourth),
+        Call::ViewSnapshot => return views::snapshot(caller, id, other, fifth).map(|id| reply(id, 0)),
+        Call::ViewWatch => views::watch(caller, id, third, fourth),
+        Call::Become => views::enter(caller, id, [third, fourth, fifth], registers),
+        Call::ThreadSpawn => return threads::spawn(caller, first).map(|(id, token)| reply(id, token)),
+        Call::ThreadExit => threads::exit(caller, first),
+        Call::ThreadControl => return threads::control(caller, first, second, third),
+        Call::ThreadUpcall => threads::upcall(caller, id, third),
+        Call::ThreadKill => threads::kill(caller, id),
+        Call::ThreadSync => return threads::sync(caller, first, second, third),
+        Call::ContextGrant => threads::grant(caller, id, other, protection(fifth)?),
+        Call::ContextAttach => threads::attach(caller, id),
+        Call::ContextSwitch => threads::switch(caller, id),
+        Call::SystemInfo => return system::info(caller, first, second, third),
+        Call::SystemIo => return system::io(caller, first, second, third, fourth),
+        Call::PowerOff => system::power_off(caller),
+        _ => Err(Error::NoSuchCall),
+    }
+    .map(|()| 0)
+}

@@ -1,0 +1,58 @@
+//! The calls on views and holds.
+
+use licorice_abi::{Error, Hold, ObjectId, Protection, Registers, SLOT_COUNT, SnapshotFlags};
+
+use super::{Result, flags, require};
+use crate::caller::Caller;
+use crate::memory::UserAddress;
+use crate::view::{View, Watch};
+
+pub fn hold(caller: &Caller<'_>, view: ObjectId, id: ObjectId, hold: Hold) -> Result<()> {
+    // A snapshot copies a private object, and a mark is written into it.
+    let reads = if hold.contains(Hold::PRIVATE) { Protection::READ } else { Protection::empty() };
+    let object = caller.find_with(id, hold.rights() | reads)?;
+    if hold.intersects(Hold::MARK_0 | Hold::MARK_1) && caller.rights(&object).is_empty() {
+        return Err(Error::Denied);
+    }
+    View::of(&caller.find_view(view)?)?.hold(&object, hold)
+}
+
+pub fn release(caller: &Caller<'_>, view: ObjectId, id: ObjectId, hold: Hold) -> Result<()> {
+    View::of(&caller.find_view(view)?)?.release(id, hold)
+}
+
+pub fn invalidate(caller: &Caller<'_>, view: ObjectId, first: u64, count: u64) -> Result<()> {
+    let end =
+        first.checked_add(count).filter(|&end| end <= SLOT_COUNT.into()).ok_or(Error::InvalidArgument)?;
+    View::of(&caller.find_view(view)?).map(|view| view.invalidate(first as u32..end as u32))
+}
+
+pub fn snapshot(caller: &Caller<'_>, view: ObjectId, anchor: ObjectId, flags: u64) -> Result<ObjectId> {
+    let flags = flags!(SnapshotFlags, flags, SnapshotFlags::all())?;
+    let anchor = anchor.some().map(|id| caller.find_with(id, Protection::WRITE)).transpose()?;
+    let copy = View::of(&caller.find_view(view)?)?.snapshot(caller.context().object.id, flags)?;
+    match anchor {
+        Some(anchor) => copy.tie_to(&anchor)?,
+        None => copy.undelete(),
+    }
+    Ok(copy.id)
+}
+
+pub fn watch(caller: &Caller<'_>, view: ObjectId, word: u64, bits: u64) -> Result<()> {
+    require(word.is_multiple_of(8))?;
+    // The page gets its frame now, so that firing needs no memory.
+    caller.with_page(word, Protection::WRITE, |_| ())?;
+    let (object, offset) = caller.locate(word, Protection::WRITE)?;
+    View::of(&caller.find_view(view)?).map(|view| view.watch(Watch { object, offset, bits }))
+}
+
+/// The call `Become`.
+pub fn enter(caller: &Caller<'_>, view: ObjectId, start: [u64; 3], registers: &mut Registers) -> Result<()> {
+    let [entry, stack, argument] = start;
+    let entry = UserAddress::new(entry).ok_or(Error::BadAddress)?;
+    caller.thread.enter_view(View::of(&caller.find_view(view)?)?)?;
+    if entry != UserAddress::NULL {
+        (registers.rip, registers.rsp, registers.rdi) = (entry.get(), stack, argument);
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! Round-robin scheduling from one queue, with timers.
+//!
+//! A thread always suspends to its CPU's own loop, which queues, parks or frees it. So no thread is in the queue
+//! while a CPU is still on its stack. Waking a thread interrupts no CPU until the waker leaves the kernel: one
+//! that goes to sleep instead simply hands its CPU over.
+
+use alloc::collections::{BTreeMap, LinkedList};
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+
+use licorice_abi::{FOREVER, MAX_CPUS};
+
+use super::Thread;
+use crate::arch::{clock, cpu, fiber};
+use crate::lock::Lock;
+use crate::translation::shootdown;
+
+/// How long a thread runs before the next one gets a turn, in nanoseconds.
+const SLICE: u64 = 4_000_000;
+
+#[derive(Default)]
+enum Wakefulness {
+    #[default]
+    Awake,
+    /// Awake, and its next `park` returns at once.
+    Notified,
+    /// Asleep. This reference owns the thread meanwhile.
+    Parked(Arc<Thread>),
+}
+
+// Why a thread suspended.
+const YIELDS: u8 = 0;
+const PARKS: u8 = 1;
+const ENDS: u8 = 2;
+
+/// A thread's place in the schedule.
+#[derive(Default)]
+pub(super) struct Turn {
+    wakefulness: Lock<Wakefulness>,
+    reason: AtomicU8,
+    /// One more than the CPU that it runs on, or zero.
+    cpu: AtomicUsize,
+    /// When its present turn began, and how long the earlier ones lasted.
+    began: AtomicU64,
+    earlier: AtomicU64,
+}
+
+struct Queue {
+    ready: LinkedList<Arc<Thread>>,
+    idle_cpus: u64,
+    /// The CPUs that were idle, have been interrupted, and will look at the queue.
+    waking_cpus: u64,
+}
+
+static QUEUE: Lock<Queue> = Lock::new(Queue { ready: LinkedList::new(), idle_cpus: 0, waking_cpus: 0 });
+static ANY_READY: AtomicBool = AtomicBool::new(false);
+/// By deadline, then by token.
+static TIMERS: Lock<BTreeMap<(u64, u64), Arc<Thread>>> = Lock::new(BTreeMap::new());
+/// When each CPU's timer goes off.
+static ALARMS: [AtomicU64; MAX_CPUS] = [const { AtomicU64::new(FOREVER) }; MAX_CPUS];
+
+/// Queues a new thread.
+pub fn start(thread: Arc<Thread>) {
+    let mut queue = QUEUE.lock();
+    queue.ready.push_back(thread);
+    ANY_READY.store(true, SeqCst);
+}
+
+/// Takes the next thread, or marks this CPU as idle.
+fn pick() -> Option<Arc<Thread>> {
+    let (mut queue, bit) = (QUEUE.lock(), 1 << cpu::index());
+    let thread = queue.ready.pop_front();
+    ANY_READY.store(!queue.ready.is_empty(), SeqCst);
+    queue.waking_cpus &= !bit;
+    queue.idle_cpus = if thread.is_some() { queue.idle_cpus & !bit } else { queue.idle_cpus | bit };
+    thread
+}
+
+/// Interrupts an idle CPU for each thread that is ready and has none coming.
+pub fn share_work() {
+    while ANY_READY.load(SeqCst) {
+        let mut queue = QUEUE.lock();
+        if queue.idle_cpus == 0 || queue.ready.len() <= queue.waking_cpus.count_ones() as usize {
+            return;
+        }
+        let index = queue.idle_cpus.trailing_zeros();
+        queue.idle_cpus &= !(1 << index);
+        queue.waking_cpus |= 1 << index;
+        drop(queue);
+        cpu::interrupt(index as usize);
+    }
+}
+
+/// Makes this CPU's timer go off by the next deadline, and by `latest`.
+fn set_alarm(now: u64, latest: u64) {
+    let wanted = TIMERS.lock().first_key_value().map_or(latest, |(&(deadline, _), _)| deadline.min(latest));
+    let alarm = &ALARMS[cpu::index()];
+    if wanted < alarm.load(Relaxed) {
+        alarm.store(wanted, Relaxed);
+        clock::interrupt_in(wanted.saturating_sub(now));
+    }
+}
+
+/// Handles this CPU's timer interrupt.
+pub fn expire_timers() {
+    ALARMS[cpu::index()].store(FOREVER, Relaxed);
+    TIMERS
+        .lock()
+        .extract_if(..=(clock::now(), u64::MAX), |_, _| true)
+        .for_each(|(_, thread)| unpark(&thread));
+}
+
+/// Called when an interrupt has stopped `thread`. If that was the timer, another thread may get a turn.
+pub fn preempt(thread: &Thread) {
+    if ALARMS[cpu::index()].load(Relaxed) != FOREVER {
+        return;
+    }
+    share_work();
+    let others_wait = {
+        let queue = QUEUE.lock();
+        queue.ready.len() > queue.waking_cpus.count_ones() as usize
+    };
+    if others_wait {
+        yield_now(thread);
+    } else {
+        let now = clock::now();
+        set_alarm(now, now + SLICE);
+    }
+}
+
+fn suspend(thread: &Thread, reason: u8) {
+    thread.turn.reason.store(reason, Relaxed);
+    fiber::suspend(thread);
+}
+
+pub fn yield_now(thread: &Thread) {
+    suspend(thread, YIELDS);
+}
+
+/// Ends the calling thread. Nothing on its stack is dropped.
+pub fn exit(thread: &Thread) -> ! {
+    suspend(thread, ENDS);
+    unreachable!("a thread that has ended ran again")
+}
+
+/// Sleeps until [`unpark`] or `deadline`. It may return early, so callers loop on their condition.
+pub fn park(thread: &Thread, deadline: u64) {
+    if deadline != FOREVER {
+        TIMERS.lock().insert((deadline, thread.token), thread.shared());
+    }
+    if matches!(*thread.turn.wakefulness.lock(), Wakefulness::Awake) {
+        suspend(thread, PARKS);
+    }
+    *thread.turn.wakefulness.lock() = Wakefulness::Awake;
+    if deadline != FOREVER {
+        TIMERS.lock().remove(&(deadline, thread.token));
+    }
+}
+
+pub(super) fn unpark(thread: &Thread) {
+    let old = core::mem::replace(&mut *thread.turn.wakefulness.lock(), Wakefulness::Notified);
+    if let Wakefulness::Parked(thread) = old {
+        start(thread);
+    }
+}
+
+/// Makes `thread` look at its flags soon, whether it sleeps or runs.
+pub(super) fn disturb(thread: &Thread) {
+    unpark(thread);
+    if let Some(index) = thread.turn.cpu.load(SeqCst).checked_sub(1).filter(|&index| index != cpu::index()) {
+        cpu::interrupt(index);
+    }
+}
+
+/// How long the calling thread has run, in nanoseconds.
+pub fn run_time(thread: &Thread) -> u64 {
+    thread.turn.earlier.load(Relaxed) + clock::now().saturating_sub(thread.turn.began.load(Relaxed))
+}
+
+/// This CPU's loop.
+pub fn run() -> ! {
+    loop {
+        let Some(thread) = pick() else {
+            shootdown::activate(None);
+            set_alarm(clock::now(), FOREVER);
+            cpu::idle();
+            continue;
+        };
+        share_work();
+        thread.activate();
+        let (turn, now) = (&thread.turn, clock::now());
+        set_alarm(now, now + SLICE);
+        turn.began.store(now, Relaxed);
+        turn.cpu.store(cpu::index() + 1, SeqCst);
+        fiber::run(&thread);
+        turn.cpu.store(0, SeqCst);
+        turn.earlier.store(run_time(&thread), Relaxed);
+        match turn.reason.load(Relaxed) {
+            ENDS => super::finish(thread),
+            PARKS => match &mut *turn.wakefulness.lock() {
+                state @ Wakefulness::Awake => *state = Wakefulness::Parked(Arc::clone(&thread)),
+                _ => start(Arc::clone(&thread)),
+            },
+            _ => start(thread),
+        }
+    }
+}

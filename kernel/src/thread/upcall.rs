@@ -1,0 +1,103 @@
+//! Upcalls: faults and other threads' messages, handed to the thread's own entry.
+
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use licorice_abi::{Cause, Error, Protection, Registers, STATUS_FAULTED, UpcallFrame, UpcallSpec};
+
+use super::{Thread, scheduler};
+use crate::arch::fiber::INITIAL_FLAGS;
+use crate::caller::Caller;
+use crate::lock::Lock;
+use crate::memory::UserAddress;
+
+/// What a function may use below its stack pointer.
+const RED_ZONE: u64 = 128;
+
+#[derive(Default)]
+pub struct Upcalls {
+    /// Both its entries are user addresses.
+    spec: Lock<UpcallSpec>,
+    bits: AtomicU64,
+    has_message: AtomicBool,
+    /// A message has come that has neither been delivered nor ended a sleep.
+    interrupts: AtomicBool,
+}
+
+impl Upcalls {
+    pub fn set(&self, spec: UpcallSpec) -> Result<(), Error> {
+        UserAddress::new(spec.entry)
+            .and(UserAddress::new(spec.foreign_call_entry))
+            .ok_or(Error::BadAddress)?;
+        *self.spec.lock() = spec;
+        Ok(())
+    }
+
+    /// Sends a `syscall` that is not the kernel's to the thread's own entry. Says whether it has one.
+    pub fn reflect(&self, registers: &mut Registers) -> bool {
+        let entry = self.spec.lock().foreign_call_entry;
+        if entry != 0 {
+            registers.rip = entry;
+        }
+        entry != 0
+    }
+
+    pub(super) fn is_interrupting(&self) -> bool {
+        self.interrupts.load(SeqCst)
+    }
+
+    pub(super) fn note_interrupted(&self) {
+        self.interrupts.store(false, SeqCst);
+    }
+}
+
+impl Thread {
+    pub fn send(&self, bits: u64) {
+        self.upcalls.bits.fetch_or(bits, SeqCst);
+        self.upcalls.interrupts.store(true, SeqCst);
+        self.upcalls.has_message.store(true, SeqCst);
+        scheduler::disturb(self);
+    }
+
+    /// Delivers a waiting message, unless the thread is in its quiet range. Then it waits for a later return to
+    /// user mode, at the latest that from a timer interrupt.
+    pub fn deliver_message(&self, registers: &mut Registers) {
+        if !self.upcalls.has_message.load(SeqCst) {
+            return;
+        }
+        let spec = *self.upcalls.spec.lock();
+        if spec.entry != 0 && !(spec.quiet_start..spec.quiet_end).contains(&registers.rip) {
+            self.upcalls.has_message.store(false, SeqCst);
+            self.upcalls.note_interrupted();
+            self.upcall(registers, Cause::Message, Protection::empty(), self.upcalls.bits.swap(0, SeqCst));
+        }
+    }
+
+    /// Makes the calling thread continue at its upcall entry, or end if it cannot.
+    pub fn upcall(&self, registers: &mut Registers, cause: Cause, access: Protection, detail: u64) {
+        let spec = *self.upcalls.spec.lock();
+        let ends = |whom: &str| {
+            crate::log!(
+                "{whom} ends: {cause:?} at {detail:#x}, rip {:#x}, vector {}",
+                registers.rip,
+                registers.vector
+            );
+        };
+        if spec.entry == 0 {
+            ends("a thread with no upcall entry");
+            return self.kill(STATUS_FAULTED);
+        }
+        let is_nested = (spec.stack_bottom..spec.stack_top).contains(&registers.rsp);
+        let top = if is_nested { registers.rsp.saturating_sub(RED_ZONE) } else { spec.stack_top };
+        let address = top.saturating_sub(size_of::<UpcallFrame>() as u64) & !15;
+        let caller = Caller::new(self);
+        let frame = UpcallFrame { registers: *registers, cause: cause as u32, access, detail };
+        if address < spec.stack_bottom || caller.write(address, &frame).is_err() {
+            // The others would wait for this thread in vain.
+            ends("a view with no room for an upcall");
+            return caller.view().each_thread(|thread| thread.kill(STATUS_FAULTED));
+        }
+        *registers =
+            Registers { rip: spec.entry, rsp: address, rdi: address, rflags: INITIAL_FLAGS, ..*registers };
+    }
+}

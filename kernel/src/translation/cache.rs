@@ -1,0 +1,164 @@
+//! An object's page-table subtree: a cache of its page map that every view of it shares.
+//!
+//! Flushes happen under the cache's lock, so an entry that is seen to be absent is in no TLB either.
+
+use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::Entry as Place;
+use alloc::sync::Arc;
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+
+use licorice_abi::Protection;
+use licorice_logic::page_map::overlap;
+
+use super::{Space, shootdown};
+use crate::lock::Lock;
+use crate::memory::{Entry, Frame, OutOfMemory, Physical};
+use crate::object::Key;
+
+const TABLE_PAGES: u32 = 512;
+
+/// Read before an object's rights are, to notice a change that comes before the slot is installed.
+#[derive(Clone, Copy)]
+pub struct Epoch(u64);
+
+pub struct Cache {
+    pub(super) key: Key,
+    epoch: AtomicU64,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The view slots that point at the subtree.
+    users: BTreeMap<(Key, u32), Arc<Space>>,
+    /// There while there are users.
+    subtree: Option<Subtree>,
+}
+
+pub(super) struct Subtree {
+    directory: Frame,
+    tables: BTreeMap<u32, Frame>,
+}
+
+impl Cache {
+    pub fn new(key: Key) -> Arc<Self> {
+        Arc::new(Self { key, epoch: AtomicU64::new(0), state: Lock::default() })
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(SeqCst))
+    }
+
+    pub(super) fn is_at(&self, epoch: Epoch) -> bool {
+        self.epoch().0 == epoch.0
+    }
+
+    pub(super) fn advance_epoch(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn add_user(&self, space: &Arc<Space>, slot: u32) -> Result<(), OutOfMemory> {
+        let mut state = self.state.lock();
+        if state.subtree.is_none() {
+            state.subtree = Some(Subtree { directory: Frame::zeroed()?, tables: BTreeMap::new() });
+        }
+        state.users.insert((space.key, slot), Arc::clone(space));
+        Ok(())
+    }
+
+    /// Returns the subtree if that was its last user.
+    pub(super) fn remove_user(&self, user: (Key, u32)) -> Option<Subtree> {
+        let mut state = self.state.lock();
+        state.users.remove(&user);
+        state.users.is_empty().then(|| core::mem::take(&mut *state).subtree)?
+    }
+
+    pub(super) fn first_user(&self, views: Range<Key>) -> Option<(Arc<Space>, u32)> {
+        let state = self.state.lock();
+        let (&(_, slot), space) = state.users.range((views.start, 0)..(views.end, 0)).next()?;
+        Some((Arc::clone(space), slot))
+    }
+
+    /// A slot of `view` that passes `wanted`, and whether it is the only one.
+    pub(super) fn find_slot(&self, view: Key, wanted: impl Fn(u32) -> bool) -> Option<(u32, bool)> {
+        let state = self.state.lock();
+        let mut slots = state
+            .users
+            .range((view, 0)..(view, u32::MAX))
+            .map(|(user, _)| user.1)
+            .filter(|&slot| wanted(slot));
+        Some((slots.next()?, slots.next().is_none()))
+    }
+
+    pub(super) fn directory(&self) -> Physical {
+        self.state.lock().subtree.as_ref().expect("an object with users has a subtree").directory.address()
+    }
+
+    /// Maps those of `pages` that `lookup` has an entry for. They must lie in one table, and a page that is
+    /// mapped already must keep its frame.
+    pub fn fill(
+        &self,
+        pages: Range<u32>,
+        mut lookup: impl FnMut(u32) -> Option<Entry>,
+    ) -> Result<(), OutOfMemory> {
+        let mut state = self.state.lock();
+        let Some(Subtree { directory, tables }) = &mut state.subtree else { return Ok(()) };
+        let number = pages.start / TABLE_PAGES;
+        let table = match tables.entry(number) {
+            Place::Occupied(place) => place.into_mut(),
+            Place::Vacant(place) => place.insert(Frame::zeroed()?),
+        };
+        // A table that was write-protected as a whole passes that on to its entries before it is opened again.
+        let link = Entry::load(directory, number as usize);
+        if link.is_present() && !link.is_writable() {
+            (0..TABLE_PAGES as usize)
+                .for_each(|index| Entry::load(table, index).read_only().store(table, index));
+        }
+        for page in pages {
+            if let Some(entry) = lookup(page) {
+                entry.store(table, (page % TABLE_PAGES) as usize);
+            }
+        }
+        Entry::user(table.address(), Protection::all()).store(directory, number as usize);
+        Ok(())
+    }
+
+    /// When this returns, no CPU can reach the frames that `pages` had.
+    pub fn unmap(&self, pages: Range<u32>) {
+        self.restrict(pages, |_| Entry::ABSENT);
+    }
+
+    /// When this returns, no CPU can write `pages` without a fault.
+    pub fn write_protect(&self, pages: Range<u32>) {
+        self.restrict(pages, Entry::read_only);
+    }
+
+    /// Applies `change` to whole tables where it can, and to single pages at the ends.
+    fn restrict(&self, pages: Range<u32>, change: impl Fn(Entry) -> Entry) {
+        let mut state = self.state.lock();
+        let State { users, subtree: Some(Subtree { directory, tables }) } = &mut *state else { return };
+        let mut changed = false;
+        let mut apply = |table: &Frame, index: u32| {
+            let old = Entry::load(table, index as usize);
+            changed |= change(old) != old;
+            change(old).store(table, index as usize);
+        };
+        let numbers = pages.start / TABLE_PAGES..pages.end.max(pages.start).div_ceil(TABLE_PAGES);
+        for (&number, table) in tables.range(numbers.clone()) {
+            match overlap(&pages, &(number * TABLE_PAGES..(number + 1) * TABLE_PAGES)) {
+                part if part.len() == TABLE_PAGES as usize => apply(directory, number),
+                part => part.for_each(|page| apply(table, page % TABLE_PAGES)),
+            }
+        }
+        if changed {
+            shootdown::flush_both_levels(|| {
+                users.values().fold(0, |cpus, space| cpus | space.cpus.load(SeqCst))
+            });
+            let unlinked =
+                |number: &u32, _: &mut Frame| !Entry::load(directory, *number as usize).is_present();
+            tables.extract_if(numbers, unlinked).for_each(drop);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! What each CPU has loaded, and keeping its TLB true.
+//!
+//! Loading a first-level root drops all that a CPU has cached from views, so only CPUs in a view need to be told of
+//! a change. Second-level translations may outlive that. A change to them advances a generation: CPUs that could
+//! use them are interrupted, and the others compare generations before they next enter a view.
+//!
+//! A CPU entering a view marks itself and then reads the generation; a CPU changing tables advances the generation
+//! and then reads the marks. Both are sequentially consistent, so one of them sees the other.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU64, fence};
+
+use licorice_abi::MAX_CPUS;
+use spin::Once;
+
+use super::{Roots, Space};
+use crate::arch::{cpu, paging, svm};
+use crate::lock::Lock;
+use crate::memory::Physical;
+
+#[repr(align(64))]
+struct Cpu {
+    flushes_asked: AtomicU64,
+    flushes_done: AtomicU64,
+    /// The generation at its last second-level flush.
+    generation: AtomicU64,
+    first_root: AtomicU64,
+    second_root: AtomicU64,
+    /// Only its own CPU takes this lock.
+    space: Lock<Option<Arc<Space>>>,
+}
+
+static CPUS: [Cpu; MAX_CPUS] = [const {
+    Cpu {
+        flushes_asked: AtomicU64::new(0),
+        flushes_done: AtomicU64::new(0),
+        generation: AtomicU64::new(0),
+        first_root: AtomicU64::new(0),
+        second_root: AtomicU64::new(0),
+        space: Lock::new(None),
+    }
+}; MAX_CPUS];
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+/// The CPUs that are in some view.
+static IN_A_VIEW: AtomicU64 = AtomicU64::new(0);
+/// The second-level table that maps only the kernel's memory, if there is a second level.
+static KERNEL_SECOND_ROOT: Once<Physical> = Once::new();
+pub(super) static COUNT: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn set_kernel_second_root(root: Physical) {
+    KERNEL_SECOND_ROOT.call_once(|| root);
+}
+
+/// Puts this CPU under the second level of translation, if there is one.
+pub fn start_cpu() {
+    if let Some(&root) = KERNEL_SECOND_ROOT.get() {
+        CPUS[cpu::index()].second_root.store(root.0, SeqCst);
+        svm::enter_guest(root);
+    }
+}
+
+fn each(cpus: u64) -> impl Iterator<Item = usize> {
+    (0..MAX_CPUS - cpus.leading_zeros() as usize).filter(move |index| cpus >> index & 1 == 1)
+}
+
+impl Cpu {
+    /// Loads `root` if it is another one or a flush is due, and says whether it did.
+    fn update_second_level(&self, root: Physical) -> bool {
+        let generation = GENERATION.load(SeqCst);
+        let is_due = self.generation.load(Relaxed) != generation || self.second_root.load(Relaxed) != root.0;
+        if is_due {
+            svm::load(root);
+            self.generation.store(generation, SeqCst);
+            self.second_root.store(root.0, SeqCst);
+        }
+        is_due
+    }
+}
+
+/// Moves this CPU into a view, or out of all of them.
+pub fn activate(target: Option<(&Arc<Space>, Roots)>) {
+    let (own, bit) = (&CPUS[cpu::index()], 1 << cpu::index());
+    let mut loaded = own.space.lock();
+    let (space, roots) = target.unzip();
+    let moves = loaded.as_ref().map(Arc::as_ptr) != space.map(Arc::as_ptr);
+    if let Some(space) = space.filter(|_| moves) {
+        IN_A_VIEW.fetch_or(bit, SeqCst);
+        space.cpus.fetch_or(bit, SeqCst);
+    }
+    let first = roots.map_or_else(paging::kernel_root, |roots| roots.first);
+    if own.first_root.load(Relaxed) != first.0 {
+        paging::load(first);
+        own.first_root.store(first.0, SeqCst);
+    }
+    if let Some(second) = roots.and_then(|roots| roots.second) {
+        own.update_second_level(second);
+    }
+    if moves && let Some(old) = core::mem::replace(&mut *loaded, space.cloned()) {
+        old.cpus.fetch_and(!bit, SeqCst);
+        if space.is_none() {
+            IN_A_VIEW.fetch_and(!bit, SeqCst);
+        }
+    }
+}
+
+fn flush_here() {
+    let own = &CPUS[cpu::index()];
+    let in_a_view = IN_A_VIEW.load(Relaxed) >> cpu::index() & 1 == 1;
+    let second = KERNEL_SECOND_ROOT
+        .get()
+        .map(|&idle| if in_a_view { Physical(own.second_root.load(Relaxed)) } else { idle });
+    if !second.is_some_and(|root| own.update_second_level(root)) {
+        paging::reload();
+    }
+}
+
+/// Flushes if another CPU has asked. It takes no lock, so it is safe anywhere.
+pub fn answer() {
+    let own = &CPUS[cpu::index()];
+    let asked = own.flushes_asked.load(SeqCst);
+    if own.flushes_done.load(Relaxed) != asked {
+        flush_here();
+        own.flushes_done.store(asked, SeqCst);
+    }
+}
+
+/// The body of every loop that waits for another CPU.
+pub fn relax() {
+    answer();
+    core::hint::spin_loop();
+}
+
+fn flush(cpus: u64) {
+    let others = cpus & !(1 << cpu::index());
+    for index in each(others) {
+        CPUS[index].flushes_asked.fetch_add(1, SeqCst);
+        cpu::interrupt(index);
+    }
+    if others != cpus {
+        flush_here();
+    }
+    if others != 0 {
+        COUNT.fetch_add(1, Relaxed);
+    }
+    for other in each(others).map(|index| &CPUS[index]) {
+        let asked = other.flushes_asked.load(SeqCst);
+        while other.flushes_done.load(SeqCst) < asked {
+            relax();
+        }
+    }
+}
+
+/// Flushes after a change to a view's tables.
+pub(super) fn flush_first_level(space: &Space) {
+    fence(SeqCst);
+    flush(space.cpus.load(SeqCst));
+}
+
+/// Flushes after a change to an object's subtree. `cpus` gives the CPUs whose views have the object.
+pub(super) fn flush_both_levels(cpus: impl FnOnce() -> u64) {
+    GENERATION.fetch_add(1, SeqCst);
+    flush(cpus());
+}
+
+/// Flushes after a change to second-level tables that any view may come to use.
+pub(super) fn flush_everywhere() {
+    flush_both_levels(|| IN_A_VIEW.load(SeqCst));
+}
+
+/// Flushes those of `cpus` that have put off a second-level flush.
+pub(super) fn catch_up(cpus: u64) {
+    let generation = GENERATION.load(SeqCst);
+    flush(
+        each(cpus)
+            .filter(|&index| CPUS[index].generation.load(SeqCst) < generation)
+            .map(|index| 1 << index)
+            .sum(),
+    );
+}
+
+/// Waits until no CPU has `root` loaded. No thread may still use it.
+pub(super) fn wait_until_unloaded(root: Physical) {
+    for (index, other) in CPUS.iter().enumerate().take(cpu::count()) {
+        while other.first_root.load(SeqCst) == root.0 || other.second_root.load(SeqCst) == root.0 {
+            flush(1 << index);
+        }
+    }
+}

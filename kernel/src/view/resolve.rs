@@ -1,0 +1,98 @@
+//! From an address to an object: reading a view's entry, and checking the request against the rights.
+
+use alloc::sync::Arc;
+
+use licorice_abi::{Cause, EntryFlags, ObjectFlags, PAGE_SIZE, Protection, ViewEntry};
+
+use super::{Home, View};
+use crate::context::Context;
+use crate::memory::UserAddress;
+use crate::object::{self, Access, Object};
+use crate::translation::{Epoch, Install, Request};
+
+/// A slot that allows an access.
+struct Resolved {
+    object: Arc<Object>,
+    install: Install,
+    epoch: Epoch,
+}
+
+impl View<'_> {
+    /// The entry for `slot` in this view alone, if it is valid.
+    ///
+    /// The program can rewrite the entry at any time, so it is read once, flags first, and only the copy is trusted.
+    pub(super) fn entry(self, slot: u32) -> Option<ViewEntry> {
+        let offset = ViewEntry::offset(slot);
+        let first = (offset % PAGE_SIZE / 8) as usize;
+        let words: [u64; 4] = self
+            .object
+            .with_page(offset, Access::KERNEL_READ, |page| [0, 1, 2, 3].map(|word| page.word(first + word)))
+            .ok()?;
+        let entry: ViewEntry = zerocopy::transmute!(words);
+        entry.flags.contains(EntryFlags::VALID).then_some(entry)
+    }
+
+    fn resolve(
+        self,
+        home: &Home,
+        context: Context<'_>,
+        slot: u32,
+        access: Protection,
+    ) -> Result<Resolved, Cause> {
+        let in_view = |view: Self| view.entry(slot).map(|entry| (view, entry));
+        let (view, entry) = in_view(self).or_else(|| in_view(self.home())).ok_or(Cause::EmptySlot)?;
+        let (request, needs) = (entry.flags.protection(), access | Protection::READ);
+        if !request.contains(needs) {
+            return Err(Cause::NotRequested);
+        }
+        let held = if entry.flags.contains(EntryFlags::SELF) {
+            Some((view.object, Protection::READ_WRITE))
+        } else {
+            home.holds.find(entry.id)
+        };
+        let object = held.map_or_else(|| object::find(entry.id), |(object, _)| Ok(Arc::clone(object)));
+        let object = object.map_err(|_| Cause::NoSuchObject)?;
+
+        let epoch = object.cache.epoch();
+        if object.has_ended() || held.is_none() && object.record().flags.contains(ObjectFlags::HIDDEN) {
+            return Err(Cause::NoSuchObject);
+        }
+        let limit = object.memory_limit();
+        let (request, rights) =
+            match held.map(|(_, rights)| rights & limit).filter(|rights| rights.contains(needs)) {
+                Some(rights) => (Request { protection: request & rights, held: true }, Protection::all()),
+                None => (Request { protection: request, held: false }, context.rights(&object) & limit),
+            };
+        if !rights.contains(needs) {
+            return Err(Cause::Denied);
+        }
+        Ok(Resolved {
+            object,
+            install: Install { slot, request, context: context.object.key, rights },
+            epoch,
+        })
+    }
+
+    /// The object at `address`, if a thread in this view and `context` may use it for `access`.
+    pub fn object_at(
+        self,
+        context: Context<'_>,
+        address: UserAddress,
+        access: Protection,
+    ) -> Result<Arc<Object>, Cause> {
+        self.resolve(&self.lock(), context, address.slot(), access).map(|resolved| resolved.object)
+    }
+
+    /// Builds what the MMU needs for `access` at `address`, or says why the access is not allowed.
+    pub fn fault(self, context: Context<'_>, address: UserAddress, access: Protection) -> Result<(), Cause> {
+        let home = self.lock();
+        let Resolved { object, install, epoch } = self.resolve(&home, context, address.slot(), access)?;
+        self.space().install(install, &object.cache, epoch)?;
+        drop(home);
+        object.fault(
+            address.offset(),
+            access,
+            (install.request.protection & install.rights).contains(Protection::WRITE),
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! Copies of views, with their holds and private objects: the kernel's part of `fork`.
+
+use alloc::collections::BTreeMap;
+use core::mem::offset_of;
+
+use licorice_abi::{Error, Hold, ObjectFlags, ObjectId, PAGE_SIZE, SLOT_COUNT, SnapshotFlags, ViewEntry};
+use zerocopy::IntoBytes;
+
+use super::View;
+use crate::object::{Access, Kept, Object, Record, Role};
+
+const ENTRIES_PER_PAGE: usize = PAGE_SIZE as usize / size_of::<ViewEntry>();
+const WORDS_PER_ENTRY: usize = size_of::<ViewEntry>() / 8;
+
+impl View<'_> {
+    /// Copies a home. The copies belong to the context `owner`.
+    pub fn snapshot(self, owner: ObjectId, flags: SnapshotFlags) -> Result<Kept, Error> {
+        if !self.is_home() {
+            return Err(Error::WrongKind);
+        }
+        let record = |object: &Object| Record::new(owner, object.record().settings, ObjectFlags::empty());
+        let home = self.lock();
+        let copy = self.object.snapshot(record(self.object), |key| super::role(key, None))?;
+        let mut copies = BTreeMap::new();
+        for (&(id, hold), held) in
+            home.holds.0.iter().filter(|_| !flags.contains(SnapshotFlags::SHARE_PRIVATE))
+        {
+            if hold.contains(Hold::PRIVATE) && !copies.contains_key(&id) {
+                copies.insert(id, held.object.snapshot(record(&held.object), |_| Role::Data)?);
+            }
+        }
+        // Nothing locks an older view while it has this one locked, so the two locks are always in this order.
+        let view = View::of(&copy)?;
+        let mut new_home = view.lock();
+        for (&(id, hold), held) in &home.holds.0 {
+            new_home.holds.add(&copy, copies.get(&id).map_or(&held.object, |copy| copy), hold, held.count)?;
+        }
+        drop((new_home, home));
+        view.redirect(&copies)?;
+        Ok(copy)
+    }
+
+    /// Makes the entries that name a key of `copies` name its value.
+    fn redirect(self, copies: &BTreeMap<ObjectId, Kept>) -> Result<(), Error> {
+        let entries = ViewEntry::offset(0)..ViewEntry::offset(SLOT_COUNT);
+        let mut from = entries.start;
+        while let Some(offset) =
+            self.object.next_resident(from).filter(|offset| entries.contains(offset) && !copies.is_empty())
+        {
+            let mut found = [None; ENTRIES_PER_PAGE];
+            self.object.with_page(offset, Access::KERNEL_READ, |page| {
+                for (index, found) in
+                    found.iter_mut().enumerate().filter(|(index, _)| page.word(index * WORDS_PER_ENTRY) != 0)
+                {
+                    let [low, high] = [1, 2].map(|word| page.word(index * WORDS_PER_ENTRY + word));
+                    *found = copies.get(&ObjectId { low, high });
+                }
+            })?;
+            for (index, copy) in found.iter().enumerate().filter_map(|(index, copy)| Some((index, (*copy)?)))
+            {
+                let place = index * size_of::<ViewEntry>() + offset_of!(ViewEntry, id);
+                self.object.write(offset + place as u64, copy.id.as_bytes())?;
+            }
+            from = offset + PAGE_SIZE;
+        }
+        Ok(())
+    }
+}
