@@ -12,6 +12,7 @@ mod top_table;
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::Entry as Place;
 use alloc::sync::Arc;
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
@@ -214,10 +215,10 @@ impl Space {
         }
         tables.remove(self, slot..slot + 1, |old| !Arc::ptr_eq(&old.cache, cache) || old.request != request);
         loop {
-            if !tables.installed.contains_key(&(self.key, slot)) {
+            if let Place::Vacant(place) = tables.installed.entry((self.key, slot)) {
                 admit()?;
                 cache.add_user(self, slot)?;
-                tables.installed.insert((self.key, slot), Installed { cache: Arc::clone(cache), request });
+                place.insert(Installed { cache: Arc::clone(cache), request });
                 tables.objects.insert(cache.key, Arc::clone(cache));
             }
             match tables.backend.install(self, install, cache.key, cache.directory()) {
