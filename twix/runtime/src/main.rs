@@ -1,25 +1,43 @@
-//! twix: the runtime that answers Linux system calls inside each process.
+//! twix: the runtime that answers Linux system calls inside each process. `docs/twix.md` is its manual.
+//!
+//! | module | job |
+//! |---|---|
+//! | `entry`, `dispatch`, `fault`, `first` | the ways in and out |
+//! | `state`, `task`, `heap`, `user`, `fpu` | twix's own state, and access to the program's |
+//! | `files` | descriptors, paths, pipes, terminals and devices |
+//! | `memory`, `process`, `signal`, `futex`, `time`, `limits`, `system` | the other calls |
+//! | `service`, `log` | talking to init and to the log |
+
 #![no_std]
 #![no_main]
-#![allow(dead_code)]
 
 extern crate alloc;
 
+mod dispatch;
+mod entry;
+mod fault;
 mod files;
+mod first;
+mod fpu;
+mod futex;
+mod heap;
+mod limits;
+mod log;
+mod memory;
+mod process;
+mod service;
+mod signal;
+mod state;
+mod system;
 mod task;
+mod time;
 mod user;
 
-struct Heap;
-// SAFETY: it never gives out memory.
-unsafe impl core::alloc::GlobalAlloc for Heap {
-    unsafe fn alloc(&self, _: core::alloc::Layout) -> *mut u8 { core::ptr::null_mut() }
-    unsafe fn dealloc(&self, _: *mut u8, _: core::alloc::Layout) {}
-}
-#[global_allocator]
-static HEAP: Heap = Heap;
-
-#[unsafe(no_mangle)]
-extern "C" fn twix_first_thread() {}
+use linux_raw_sys::general::SIGABRT;
+use twix_shared::signal::WaitStatus;
 
 #[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! { unreachable!() }
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    log::emergency(format_args!("{info}"));
+    process::exit::end_process(WaitStatus::killed(SIGABRT))
+}

@@ -1,34 +1,116 @@
 //! What a call knows about the thread and the process that made it.
-#![allow(unused)]
+
+use core::sync::atomic::Ordering::Relaxed;
+
 use libtwz::lock::Token;
-use licorice_abi::{ObjectId, SyncOperation, SystemInfo};
-use twix_shared::Result;
+use libtwz::sys;
+use licorice_abi::{Error, ObjectId, SyncOperation, SystemInfo};
+use twix_shared::{Errno, Result};
 
 use crate::files::Files;
+use crate::signal::Delivery;
+use crate::state::{Locked, Process, Thread};
 
+/// Who the calling process is. Until there are Unix users, everyone is root.
 #[derive(Clone, Copy)]
-pub struct Ids { pub pid: u32, pub group: u32, pub session: u32, pub uid: u32, pub gid: u32 }
+pub struct Ids {
+    pub pid: u32,
+    pub group: u32,
+    pub session: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
 
-pub struct Task;
+/// One stay of one thread in twix. Its methods for signals are in `signal`, and those that ask the process service
+/// are in `service`.
+pub struct Task {
+    pub thread: &'static Thread,
+    pub process: &'static Process,
+    /// A signal that ended a sleep. It was taken at once, so that no other thread handles it instead.
+    pub claimed: Option<Delivery>,
+    /// The mask to go back to, if the call has set one for its own duration.
+    pub saved_mask: Option<u64>,
+}
 
 impl Task {
-    pub fn files(&mut self) -> &mut Files { todo!() }
-    pub fn token(&self) -> Token { todo!() }
-    pub fn now(&self) -> u64 { todo!() }
-    pub fn wall_time(&self) -> u64 { todo!() }
-    pub fn system(&self) -> &'static SystemInfo { todo!() }
-    pub fn ids(&self) -> Ids { todo!() }
-    pub fn terminal(&self) -> Option<ObjectId> { todo!() }
-    pub fn set_terminal(&mut self, terminal: Option<ObjectId>) -> Result<()> { todo!() }
-    pub fn signal_group(&mut self, group: u32, signal: u32) -> Result<()> { todo!() }
-    pub fn signal_process(&mut self, pid: u32, signal: u32) -> Result<()> { todo!() }
-    pub fn raise(&mut self, signal: u32) { todo!() }
-    pub fn blocks_or_ignores(&self, signal: u32) -> bool { todo!() }
-    pub fn group_is_orphaned(&mut self) -> bool { todo!() }
-    pub fn group_in_session(&mut self, group: u32) -> bool { todo!() }
-    pub fn with_signal_mask(&mut self, mask: u64) { todo!() }
-    pub fn sleep(&mut self, operations: &[SyncOperation], deadline: u64) -> Result<()> { todo!() }
-    pub fn check_signals(&mut self) -> Result<()> { todo!() }
-    /// RLIMIT_NOFILE's soft value.
-    pub fn descriptor_limit(&self) -> u64 { todo!() }
+    /// # Safety
+    ///
+    /// The thread must have no other task, because each can lend out the locked state.
+    #[inline]
+    pub unsafe fn enter() -> Self {
+        Self { thread: Thread::current(), process: Process::current(), claimed: None, saved_mask: None }
+    }
+
+    /// Takes the process's lock, which is then kept until the call sleeps or ends.
+    #[inline]
+    pub fn locked(&mut self) -> &mut Locked {
+        // SAFETY: the lock is given up only through this task, which the reference borrows.
+        unsafe { &mut *self.thread.locked() }
+    }
+
+    #[inline]
+    pub fn files(&mut self) -> &mut Files {
+        &mut self.locked().files
+    }
+
+    #[inline]
+    pub fn token(&self) -> Token {
+        self.thread.token()
+    }
+
+    /// Nanoseconds since boot.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.process.system.clock.since_boot(sys::ticks())
+    }
+
+    /// Nanoseconds since 1970.
+    #[inline]
+    pub fn wall_time(&self) -> u64 {
+        self.process.system.clock.boot_time + self.now()
+    }
+
+    /// What the kernel said about the machine at boot.
+    pub fn system(&self) -> &'static SystemInfo {
+        &self.process.system
+    }
+
+    #[inline]
+    pub fn ids(&self) -> Ids {
+        let identity = self.process.block.identity.get();
+        Ids { pid: identity.pid, group: identity.group, session: identity.session, uid: 0, gid: 0 }
+    }
+
+    pub fn tid(&self) -> u32 {
+        self.thread.tid.load(Relaxed)
+    }
+
+    /// The controlling terminal.
+    pub fn terminal(&self) -> Option<ObjectId> {
+        self.process.block.identity.get().terminal.some()
+    }
+
+    /// The process's view object.
+    pub fn view(&self) -> ObjectId {
+        self.process.block.view.get()
+    }
+
+    /// Gives up the lock and sleeps. It may return for no reason, so the caller looks again and calls again.
+    ///
+    /// Fails with `ETIMEDOUT` at the deadline, and with [`Errno::RESTART`] if a handler must run. A signal that
+    /// comes during the sleep is reported by the next one, so what the caller was waiting for takes precedence.
+    pub fn sleep(&mut self, operations: &[SyncOperation], deadline: u64) -> Result<()> {
+        self.sleep_once(operations, deadline).map(drop)
+    }
+
+    /// Like [`Self::sleep`], and says whether it was one of the operations that ended it.
+    pub fn sleep_once(&mut self, operations: &[SyncOperation], deadline: u64) -> Result<bool> {
+        self.check_signals()?;
+        self.thread.unlock();
+        match sys::thread_sync(operations, deadline) {
+            Ok(_) => Ok(true),
+            Err(Error::Interrupted) => Ok(false),
+            Err(error) => Err(Errno::from(error)),
+        }
+    }
 }

@@ -56,14 +56,14 @@ unsafe extern "C" {
     fn twix_copy_end();
 }
 
-/// If `registers` are those of a copy that faulted, makes it return `error`.
-pub fn fail_copy(registers: &mut Registers, error: Errno) -> bool {
-    let (start, end) = (twix_copy as *const () as u64, twix_copy_end as *const () as u64);
-    let copying = (start..end).contains(&registers.rip);
-    if copying {
-        (registers.rip, registers.rax) = (end, error.0 as u64);
-    }
-    copying
+/// Whether `registers` are those of a copy in progress.
+pub fn is_copying(registers: &Registers) -> bool {
+    (twix_copy as *const () as u64..twix_copy_end as *const () as u64).contains(&registers.rip)
+}
+
+/// Makes a copy that faulted return `error`.
+pub fn fail_copy(registers: &mut Registers, error: Errno) {
+    (registers.rip, registers.rax) = (twix_copy_end as *const () as u64, error.0 as u64);
 }
 
 /// Copies bytes upwards. A fault on either side gives `EFAULT`, or `ENOSPC` if memory ran out.

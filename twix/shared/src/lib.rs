@@ -2,6 +2,19 @@
 
 #![no_std]
 
+pub mod device;
+pub mod directory;
+pub mod entries;
 pub mod errno;
+pub mod line;
+pub mod node;
+pub mod pipe;
+pub mod program;
+pub mod protocol;
+pub mod pty;
+pub mod regions;
+pub mod signal;
+pub mod symlink;
+pub mod tree;
 
 pub use errno::{Errno, Result};

@@ -1,12 +1,55 @@
-//! The first program.
+//! The first program. It builds the file tree from the initrd, starts the first process, and then is the process
+//! service. It has one thread, and runs on the kernel alone.
+
 #![no_std]
 #![no_main]
-#![allow(dead_code)]
 
+extern crate alloc;
+
+mod first;
+mod service;
+mod support;
 mod unpack;
 
-#[unsafe(no_mangle)]
-extern "C" fn _start() {}
+use core::ops::Range;
 
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! { unreachable!() }
+use libtwz::lock::Token;
+use libtwz::mapping::Mapping;
+use libtwz::sys;
+use licorice_abi::{CreateSpec, InfoFlags, ObjectFlags, ObjectId, Protection, Settings};
+
+use crate::first::Twix;
+use crate::service::Service;
+use crate::support::OrStop;
+
+/// The kernel passes the initrd's ID and length.
+#[unsafe(no_mangle)]
+extern "C" fn _start(low: u64, high: u64, length: u64) -> ! {
+    // SAFETY: this is the first thing that the program does.
+    unsafe { support::set_up() }.or_stop("cannot start");
+    let clock = sys::system_info(InfoFlags::empty()).or_stop("cannot read the clock").clock;
+    let (root, twix) = consume_initrd(ObjectId { low, high }, length, clock.boot_time);
+
+    let mut service = Service::new(clock).or_stop("cannot start the process service");
+    first::start(&mut service, &twix, root).or_stop("cannot start the first process");
+    service.run()
+}
+
+/// Returns the root directory and twix. The files go on sharing the initrd's pages.
+fn consume_initrd(id: ObjectId, length: u64, now: u64) -> (ObjectId, Twix) {
+    let initrd = Mapping::new(id, Protection::READ).or_stop("cannot map the initrd");
+    let token = Token::current().or_stop("cannot start");
+    let inbox = sys::object_create(&open_to_all(Protection::READ_WRITE), &[]).or_stop("cannot make the log");
+    let unpacked = unpack::unpack(&initrd, length, now, inbox, token).or_stop("bad initrd");
+    let Range { start, end } = unpacked.twix;
+    let twix = Twix::load(&initrd, start, end - start).or_stop("cannot load boot/twix");
+    drop(initrd);
+    sys::object_delete(id, ObjectFlags::empty()).or_stop("cannot free the initrd");
+    (unpacked.root, twix)
+}
+
+/// An object that lasts until the machine stops, and to which every context has `rights`.
+fn open_to_all(rights: Protection) -> CreateSpec {
+    let settings = Settings { owner_rights: rights, default_rights: rights, ..Settings::default() };
+    CreateSpec { settings, ..CreateSpec::default() }
+}

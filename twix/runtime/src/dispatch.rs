@@ -1,0 +1,165 @@
+//! From a call's number to the function that does it.
+
+// Linux's names for the numbers.
+#![allow(non_upper_case_globals)]
+
+use libtwz::sys;
+use licorice_abi::Registers;
+use linux_raw_sys::general::*;
+use twix_shared::protocol::Operation;
+use twix_shared::signal::WaitStatus;
+use twix_shared::{Errno, Result};
+
+use crate::memory::calls as memory;
+use crate::process::clone::{Options, clone};
+use crate::process::{exec, exit, identity, wait};
+use crate::signal::{calls as signal, sigreturn};
+use crate::task::Task;
+use crate::{files, futex, limits, log, system, time};
+
+/// The length of the `syscall` instruction, which comes just before the return address on both ways in.
+const SYSCALL_LENGTH: u64 = 2;
+
+/// Makes one call. If it returns, that is the value for `rax`, and no other register has changed.
+pub extern "C" fn call(registers: &mut Registers) -> u64 {
+    // SAFETY: the thread has just come from the program's code.
+    let mut task = unsafe { Task::enter() };
+    let arguments = [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
+    let value = match perform(&mut task, registers, &arguments) {
+        Ok(value) => value,
+        Err(Errno::RESTART) if task.should_restart() => {
+            registers.rip = registers.rip.wrapping_sub(SYSCALL_LENGTH);
+            task.leave(registers)
+        }
+        Err(error) => (-i64::from(error.without_restart().0)) as u64,
+    };
+    if task.has_signal_work() {
+        registers.rax = value;
+        task.leave(registers)
+    }
+    task.thread.unlock();
+    value
+}
+
+/// The calls that are frequent and short. They are kept apart so that they do not pay for the others' stack frames.
+#[inline]
+fn perform(task: &mut Task, registers: &mut Registers, arguments: &[u64; 6]) -> Result<u64> {
+    let &[a, b, c, d, ..] = arguments;
+    let number = registers.rax;
+    match u32::try_from(number).unwrap_or(u32::MAX) {
+        __NR_getpid => Ok(task.ids().pid.into()),
+        __NR_getppid => Ok(task.process.block.identity.get().parent.into()),
+        __NR_gettid => Ok(task.tid().into()),
+        __NR_getuid | __NR_geteuid => Ok(task.ids().uid.into()),
+        __NR_getgid | __NR_getegid => Ok(task.ids().gid.into()),
+        __NR_clock_gettime => time::clock_gettime(task, a, b),
+        __NR_rt_sigprocmask => signal::sigprocmask(task, a, b, c, d),
+        __NR_futex => futex::futex(task, arguments),
+        __NR_fork | __NR_vfork | __NR_clone => new_task(task, registers, arguments),
+        __NR_execve => Err(exec::execve(task, AT_FDCWD, a, b, c)),
+        __NR_execveat if arguments[4] as u32 == 0 => Err(exec::execve(task, a as i32, b, c, d)),
+        __NR_rt_sigreturn => sigreturn(task, registers),
+        _ => files::dispatch(task, number, arguments).unwrap_or_else(|| other(task, registers, arguments)),
+    }
+}
+
+#[inline(never)]
+fn new_task(task: &mut Task, registers: &Registers, arguments: &[u64; 6]) -> Result<u64> {
+    let &[flags, stack, parent_tid, child_tid, tls, _] = arguments;
+    let options = match registers.rax as u32 {
+        __NR_fork => Options::fork(),
+        __NR_vfork => Options::vfork(),
+        _ => Options { flags: flags as u32, stack, parent_tid, child_tid, tls },
+    };
+    clone(task, registers, options)
+}
+
+#[inline(never)]
+fn other(task: &mut Task, registers: &Registers, arguments: &[u64; 6]) -> Result<u64> {
+    let &[a, b, c, d, e, _] = arguments;
+    match u32::try_from(registers.rax).unwrap_or(u32::MAX) {
+        __NR_mmap => memory::mmap(task, arguments),
+        __NR_munmap => memory::munmap(a, b),
+        __NR_mprotect => memory::mprotect(a, b, c),
+        __NR_mremap => memory::mremap(a, b, c, d, e),
+        __NR_madvise => memory::madvise(a, b, c),
+        __NR_msync => memory::msync(a, b, c),
+        __NR_mlock | __NR_munlock => memory::mlock(a, b),
+        __NR_brk => Ok(memory::brk(a)),
+
+        __NR_rt_sigaction => signal::sigaction(task, a, b, c, d),
+        __NR_rt_sigpending => signal::sigpending(task, a, b),
+        __NR_rt_sigsuspend => signal::sigsuspend(task, a, b),
+        __NR_rt_sigtimedwait => signal::sigtimedwait(task, a, b, c, d),
+        __NR_rt_sigqueueinfo => signal::sigqueueinfo(task, a, b, c),
+        __NR_sigaltstack => signal::sigaltstack(task, a, b, registers.rsp),
+        __NR_pause => signal::pause(task),
+        __NR_kill => signal::kill(task, a, b),
+        __NR_tkill => signal::kill_thread(task, None, a, b),
+        __NR_tgkill => signal::kill_thread(task, Some(a), b, c),
+
+        __NR_exit => exit::end_thread(task, a as u8),
+        __NR_exit_group => exit::end_process(WaitStatus::exited(a as u8)),
+        __NR_wait4 => wait::wait4(task, a as i32, b, c as u32, d),
+        __NR_waitid => wait::waitid(task, a as u32, b as i32, c, d as u32, e),
+        __NR_set_tid_address => {
+            task.thread.clear_on_exit.set(a);
+            Ok(task.tid().into())
+        }
+        __NR_getpgrp => Ok(task.ids().group.into()),
+        __NR_getpgid => identity::group_and_session(task, a).map(|(group, _)| group),
+        __NR_getsid => identity::group_and_session(task, a).map(|(_, session)| session),
+        __NR_setpgid => task.ask(Operation::SetGroup, [a, b]).map(|_| 0),
+        __NR_setsid => task.ask(Operation::NewSession, []).map(|_| task.ids().pid.into()),
+        __NR_setuid | __NR_setgid => identity::set_ids(&[a]),
+        __NR_setreuid | __NR_setregid => identity::set_ids(&[a, b]),
+        __NR_setresuid | __NR_setresgid => identity::set_ids(&[a, b, c]),
+        __NR_getresuid | __NR_getresgid => identity::get_ids(&[a, b, c]),
+        __NR_getgroups => Ok(0),
+        __NR_setgroups => identity::setgroups(a, b),
+        __NR_arch_prctl => identity::arch_prctl(task, a, b),
+        __NR_prctl => identity::prctl(task, a, b),
+        __NR_getrlimit => limits::prlimit(task, 0, a, 0, b),
+        __NR_setrlimit => limits::prlimit(task, 0, a, b, 0),
+        __NR_prlimit64 => limits::prlimit(task, a, b, c, d),
+
+        __NR_clock_getres => time::clock_getres(task, a, b),
+        __NR_gettimeofday => time::gettimeofday(task, a, b),
+        __NR_time => time::time(task, a),
+        __NR_nanosleep => time::clock_nanosleep(task, CLOCK_MONOTONIC.into(), 0, a, b),
+        __NR_clock_nanosleep => time::clock_nanosleep(task, a, b, c, d),
+        __NR_alarm => time::alarm(task, a),
+        __NR_getitimer => time::interval_timer(task, a, None, b),
+        __NR_setitimer => time::interval_timer(task, a, Some(b), c),
+        __NR_getrusage => time::getrusage(task, a, b),
+        __NR_times => time::times(task, a),
+
+        __NR_uname => system::uname(task, a),
+        __NR_sethostname => system::sethostname(task, a, b),
+        __NR_sysinfo => system::sysinfo(task, a),
+        __NR_getrandom => system::getrandom(task, a, b, c),
+        __NR_reboot => system::reboot(a, b, c),
+        __NR_sched_yield => Ok(sys::thread_yield().map(|()| 0)?),
+        __NR_sched_getaffinity => system::sched_getaffinity(task, b, c),
+        __NR_sched_setaffinity => system::sched_setaffinity(task, b, c),
+        // There is one priority. The call returns 20 minus the niceness.
+        __NR_getpriority => Ok(20),
+        __NR_setpriority if c as i32 == 0 => Ok(0),
+        __NR_setpriority => Err(Errno::PERM),
+
+        // C libraries try these and do without.
+        __NR_clone3 | __NR_rseq | __NR_set_robust_list | __NR_get_robust_list | __NR_membarrier => {
+            Err(Errno::NOSYS)
+        }
+        _ => unknown(task, registers.rax),
+    }
+}
+
+#[cold]
+fn unknown(task: &mut Task, number: u64) -> Result<u64> {
+    let name = task.thread.name.get();
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii();
+    // The call fails in the same way whether or not there is a log.
+    let _ = log::once(task, number, format_args!("{name} made unknown system call {number}"));
+    Err(Errno::NOSYS)
+}

@@ -1,0 +1,100 @@
+//! The ways into twix and out of it.
+//!
+//! A call arrives with Linux's registers and the return address in `rcx`, from patched musl or reflected by the
+//! kernel. An upcall arrives with a frame that the kernel wrote. Both run on the thread's twix stack, and neither
+//! touches the program's stack or its floating-point registers. Messages wait while the thread is in twix's code,
+//! so only a fault can interrupt twix.
+
+use core::arch::{asm, naked_asm};
+use core::ops::Range;
+
+use licorice_abi::{Registers, UpcallSpec};
+
+use crate::state::Thread;
+use crate::{dispatch, fault};
+
+/// `rflags` with nothing set but what is always set in user mode.
+pub const PLAIN_FLAGS: u64 = 0x202;
+
+/// The addresses of all twix's code.
+pub fn code() -> Range<u64> {
+    unsafe extern "C" {
+        fn twix_code_start();
+        fn twix_code_end();
+    }
+    twix_code_start as *const () as u64..twix_code_end as *const () as u64
+}
+
+/// Where programs enter twix.
+pub fn call_address() -> u64 {
+    call as *const () as u64
+}
+
+/// How the kernel is to enter twix on `thread`.
+pub fn upcall_spec(thread: &Thread) -> UpcallSpec {
+    UpcallSpec {
+        entry: upcall as *const () as u64,
+        stack_bottom: thread.stack_bottom(),
+        stack_top: thread.stack_top(),
+        quiet_start: code().start,
+        quiet_end: code().end,
+        foreign_call_entry: call_address(),
+    }
+}
+
+/// Builds a [`Registers`] and passes it to the dispatcher. When that returns, only `rax` has changed; any other way
+/// back goes through [`resume`]. The arithmetic flags are not kept.
+#[unsafe(naked)]
+unsafe extern "C" fn call() {
+    naked_asm!(
+        "mov r11, rsp",
+        "mov rsp, gs:[0]",
+        "sub rsp, 8",   // ss
+        "push r11",
+        "push {flags}",
+        "sub rsp, 8",   // cs
+        "push rcx",
+        "sub rsp, 16",  // error_code, vector
+        "push rax", "push rbx", "push rcx", "push rdx", "push rsi", "push rdi", "push rbp",
+        "push r8", "push r9", "push r10", "push {flags}", "push r12", "push r13", "push r14", "push r15",
+        "cld",
+        "mov rdi, rsp",
+        "call {dispatch}",
+        "add rsp, 40",  // r15 to r11
+        "pop r10", "pop r9", "pop r8",
+        "add rsp, 8",   // rbp
+        "pop rdi", "pop rsi", "pop rdx", "pop rcx",
+        "mov rsp, [rsp + 56]",
+        "jmp rcx",
+        flags = const PLAIN_FLAGS,
+        dispatch = sym dispatch::call,
+    )
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn upcall() {
+    naked_asm!("cld", "and rsp, -16", "call {}", "ud2", sym fault::upcall)
+}
+
+/// Continues with all of `registers`, apart from the segments.
+///
+/// # Safety
+///
+/// No destructor runs. The registers must be the program's, or those of twix where it faulted.
+pub unsafe fn resume(registers: &mut Registers) -> ! {
+    // SAFETY: the structure is laid out in the order of these pops. The caller answers for its contents.
+    unsafe {
+        asm!(
+            "mov rsp, {}",
+            "pop r15", "pop r14", "pop r13", "pop r12", "pop r11", "pop r10", "pop r9", "pop r8",
+            "pop rbp", "pop rdi", "pop rsi", "pop rdx", "pop rcx", "pop rbx",
+            "mov rax, cs", "mov [rsp + 32], rax",
+            "mov rax, ss", "mov [rsp + 56], rax",
+            "pop rax",
+            "add rsp, 16",
+            "iretq",
+            in(reg) registers,
+            options(noreturn),
+        )
+    }
+}

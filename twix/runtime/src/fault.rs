@@ -1,0 +1,105 @@
+//! Upcalls: messages, which say that a signal may be pending, and faults.
+
+use libtwz::sys;
+use libtwz::view::{self, OBJECT_SLOTS, RUNTIME, View};
+use licorice_abi::{
+    Cause, CreateSpec, Hold, OBJECT_SIZE, ObjectFlags, Protection, Registers, Settings, UpcallFrame,
+};
+use linux_raw_sys::general::{
+    BUS_ADRALN, BUS_ADRERR, FPE_FLTUNK, FPE_INTDIV, ILL_ILLOPN, SEGV_ACCERR, SEGV_MAPERR, SI_KERNEL, SIGBUS,
+    SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGTRAP, TRAP_TRACE,
+};
+use twix_shared::protocol::Origin;
+use twix_shared::signal::WaitStatus;
+use twix_shared::{Errno, Result};
+
+use crate::memory::{self, Verdict};
+use crate::process::exit;
+use crate::task::Task;
+use crate::{entry, log, user};
+
+const DEBUG_VECTOR: u64 = 1;
+const TRAP_FLAG: u64 = 1 << 8;
+
+pub extern "C" fn upcall(frame: &mut UpcallFrame) -> ! {
+    let cause = Cause::from_number(frame.cause.into()).unwrap_or(Cause::Exception);
+    if entry::code().contains(&frame.registers.rip) {
+        mend_own_fault(frame, cause);
+        // SAFETY: twix goes on where it faulted, or at the end of the copy that did.
+        unsafe { entry::resume(&mut frame.registers) }
+    }
+    // SAFETY: the thread was running the program's code, so it has no task.
+    let mut task = unsafe { Task::enter() };
+    let raised = match cause {
+        Cause::Message => None,
+        Cause::OutOfMemory => exit::end_process(WaitStatus::killed(SIGKILL)),
+        Cause::Exception => Some(exception_signal(&frame.registers)),
+        _ => memory_signal(frame, cause).map(|(signal, code)| (signal, code, frame.detail)),
+    };
+    if let Some((signal, code, address)) = raised {
+        task.force(signal, Origin { code: code as i32, pid: 0, value: address });
+    }
+    task.leave(&mut frame.registers)
+}
+
+/// The signal, code and address that Linux gives for a processor exception.
+fn exception_signal(registers: &Registers) -> (u32, u32, u64) {
+    match registers.vector {
+        0 => (SIGFPE, FPE_INTDIV, registers.rip),
+        DEBUG_VECTOR => (SIGTRAP, TRAP_TRACE, registers.rip),
+        3 => (SIGTRAP, SI_KERNEL, 0),
+        6 => (SIGILL, ILL_ILLOPN, registers.rip),
+        11 | 12 => (SIGBUS, SI_KERNEL, 0),
+        16 | 19 => (SIGFPE, FPE_FLTUNK, registers.rip),
+        17 => (SIGBUS, BUS_ADRALN, 0),
+        _ => (SIGSEGV, SI_KERNEL, 0),
+    }
+}
+
+/// The signal and code for a memory fault, or `None` if the access can be tried again.
+fn memory_signal(frame: &UpcallFrame, cause: Cause) -> Option<(u32, u32)> {
+    match (memory::examine(frame.detail, frame.access, cause), cause) {
+        (Verdict::Mended, _) => None,
+        (Verdict::PastEndOfFile, _) | (Verdict::NotMemory, Cause::NoSuchObject) => Some((SIGBUS, BUS_ADRERR)),
+        (Verdict::Unmapped, _) | (Verdict::NotMemory, Cause::EmptySlot) => Some((SIGSEGV, SEGV_MAPERR)),
+        (Verdict::Forbidden | Verdict::NotMemory, _) => Some((SIGSEGV, SEGV_ACCERR)),
+    }
+}
+
+/// Lets twix go on after a fault in its own code, or ends the process. The interrupted call may hold any lock.
+fn mend_own_fault(frame: &mut UpcallFrame, cause: Cause) {
+    let registers = &mut frame.registers;
+    if cause == Cause::Exception && registers.vector == DEBUG_VECTOR {
+        // The program was stepping when it jumped here.
+        registers.rflags &= !TRAP_FLAG;
+    } else if user::is_copying(registers) {
+        if cause != Cause::RangeProtected
+            || memory::examine(frame.detail, frame.access, cause) != Verdict::Mended
+        {
+            user::fail_copy(registers, if cause == Cause::OutOfMemory { Errno::NOSPC } else { Errno::FAULT });
+        }
+    } else if cause == Cause::OutOfMemory {
+        exit::end_process(WaitStatus::killed(SIGKILL));
+    } else if !matches!(cause, Cause::NoSuchObject | Cause::Denied | Cause::RangeProtected)
+        || blank_out(frame.detail).is_err()
+    {
+        log::emergency(format_args!("fault at {:#x}: {cause:?}, {:#x}", registers.rip, frame.detail));
+        exit::end_process(WaitStatus::killed(SIGSEGV));
+    }
+}
+
+/// Puts a new object of zeros in place of one that has ended or shut the process out. twix trusts nothing that it
+/// reads from a shared object, so it copes with zeros as with any other bytes.
+fn blank_out(address: u64) -> Result<()> {
+    let slot = u32::try_from(address / OBJECT_SIZE).ok().filter(|slot| OBJECT_SLOTS.contains(slot));
+    let slot = slot.ok_or(Errno::FAULT)?;
+    let mut entry = View::own().entry(slot).ok_or(Errno::FAULT)?;
+    let hold = Hold::keeping(Protection::READ_WRITE);
+    let settings = Settings { owner_rights: Protection::READ_WRITE, ..Settings::default() };
+    let spec = CreateSpec { flags: ObjectFlags::DELETED, settings, hold, ..CreateSpec::default() };
+    let owner = entry.flags & RUNTIME;
+    entry = view::held_entry(sys::object_create(&spec, &[])?, hold);
+    entry.flags |= owner;
+    // SAFETY: references into shared objects are valid for any bytes.
+    Ok(unsafe { View::own().replace(slot, entry) }?)
+}

@@ -1,0 +1,61 @@
+//! The start of the first process, which has no parent to copy twix's state from.
+
+use core::ffi::CStr;
+use core::ptr::null;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libtwz::sys;
+use licorice_abi::{Call, Control, InfoFlags, ObjectId};
+use linux_raw_sys::general::AT_FDCWD;
+use twix_shared::signal::WaitStatus;
+use twix_shared::{Errno, Result};
+
+use crate::files::Files;
+use crate::process::{exec, exit};
+use crate::state::{Locked, Process, Thread};
+use crate::task::Task;
+use crate::{entry, log};
+
+const PROGRAM: &CStr = c"/sbin/session";
+const SEARCH_PATH: &CStr = c"PATH=/bin:/sbin:/usr/bin:/usr/sbin";
+
+/// The entry of twix's ELF file. init leaves the root directory's ID in the block's request.
+#[unsafe(no_mangle)]
+extern "C" fn twix_first_thread(_: u64, token: u64, low: u64, high: u64) -> ! {
+    let error = match set_up(token, ObjectId { low, high }) {
+        Ok(mut task) => run(&mut task),
+        Err(error) => error,
+    };
+    log::emergency(format_args!("cannot run {}: {error}", PROGRAM.to_bytes().escape_ascii()));
+    exit::end_process(WaitStatus::exited(127))
+}
+
+fn set_up(token: u64, id: ObjectId) -> Result<Task> {
+    let thread = Thread::in_area(0);
+    thread.adopt(1);
+    thread.token.store(token, Relaxed);
+    thread.id.set(id);
+    // SAFETY: this is the first thread, which has no task yet and runs on the stack of area 0.
+    unsafe {
+        sys::call(Call::ThreadControl, [Control::SetGsBase as u64, thread.stack_top()])?;
+        sys::thread_set_upcall(&entry::upcall_spec(thread))?;
+        Process::set_up(sys::system_info(InfoFlags::empty())?);
+        let process = Process::current();
+        process.threads.store(1, Relaxed);
+        process.areas.store(1, Relaxed);
+        let [low, high, ..] = process.block.request.get().arguments;
+        let files = Files::new(ObjectId { low, high })?;
+        process.set_locked(Locked { files, watched_vforks: 0, borrows_memory: false });
+        Ok(Task::enter())
+    }
+}
+
+fn run(task: &mut Task) -> Errno {
+    let (arguments, variables) = ([PROGRAM.as_ptr(), null()], [SEARCH_PATH.as_ptr(), null()]);
+    let [path, arguments, variables] = [
+        PROGRAM.as_ptr().expose_provenance(),
+        arguments.as_ptr().expose_provenance(),
+        variables.as_ptr().expose_provenance(),
+    ];
+    exec::execve(task, AT_FDCWD, path as u64, arguments as u64, variables as u64)
+}

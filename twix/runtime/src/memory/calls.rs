@@ -1,0 +1,212 @@
+//! `mmap` and its relatives.
+
+use core::ops::Range;
+
+use licorice_abi::{OBJECT_SIZE, PAGE_SIZE, Protection, USER_END};
+use linux_raw_sys::general::{
+    MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTNEED, MADV_FREE, MADV_NOHUGEPAGE, MADV_NORMAL,
+    MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MAP_32BIT, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE,
+    MAP_HUGETLB, MAP_PRIVATE, MAP_SHARED, MAP_SHARED_VALIDATE, MAP_TYPE, MREMAP_FIXED, MREMAP_MAYMOVE,
+    MS_ASYNC, MS_INVALIDATE, MS_SYNC, PROT_EXEC, PROT_READ, PROT_WRITE,
+};
+use twix_shared::node::DATA_OFFSET;
+use twix_shared::regions::{FILE, READ_ONLY, Region, SHARED};
+use twix_shared::{Errno, Result};
+
+use super::backing::{self, Fresh};
+use super::{LOWEST_ADDRESS, Space, page_of};
+use crate::files::{self, Mappable};
+use crate::task::Task;
+
+/// The bits of `PROT_*` are those of [`Protection`], but the MMU cannot give any access without reading.
+fn protection(bits: u64) -> Protection {
+    let asked = Protection::from_bits_truncate(bits as u32);
+    if asked.is_empty() { asked } else { asked | Protection::READ }
+}
+
+fn whole_pages(length: u64) -> Result<u64> {
+    length.checked_next_multiple_of(PAGE_SIZE).filter(|&length| length <= USER_END).ok_or(Errno::NOMEM)
+}
+
+/// The pages that an address and a length name.
+fn pages(address: u64, length: u64) -> Result<Range<u64>> {
+    if !address.is_multiple_of(PAGE_SIZE) {
+        return Err(Errno::INVAL);
+    }
+    let end = address.checked_add(whole_pages(length)?).filter(|&end| end <= USER_END);
+    Ok(address..end.ok_or(Errno::NOMEM)?)
+}
+
+/// Locks the map, in which all of `range` must be mapped.
+fn lock_mapped(range: &Range<u64>) -> Result<Space> {
+    Some(Space::lock()).filter(|space| space.regions().covers(range.clone())).ok_or(Errno::NOMEM)
+}
+
+/// Fails if a region would reach past the end of the object that it shows.
+fn check_span(region: &Region) -> Result<()> {
+    let fits = region.offset.saturating_add(region.end - region.start) <= OBJECT_SIZE;
+    if fits || region.object.some().is_none() { Ok(()) } else { Err(Errno::NOMEM) }
+}
+
+pub fn mmap(task: &mut Task, &[address, length, rights, flags, fd, offset]: &[u64; 6]) -> Result<u64> {
+    let flags = flags as u32;
+    let shared = match flags & MAP_TYPE {
+        MAP_SHARED | MAP_SHARED_VALIDATE => true,
+        MAP_PRIVATE => false,
+        _ => return Err(Errno::INVAL),
+    };
+    if length == 0 || !offset.is_multiple_of(PAGE_SIZE) || flags & MAP_HUGETLB != 0 {
+        return Err(Errno::INVAL);
+    }
+    let length = whole_pages(length)?;
+    let mut region = Region::anonymous(0..length, protection(rights));
+    region.flags = if shared { SHARED } else { 0 };
+    let source = if flags & MAP_ANONYMOUS != 0 { Mappable::Zero } else { files::mappable(task, fd as i32)? };
+    let mut zeros = None;
+    match source {
+        Mappable::File { id, readable, writable } => {
+            region.flags |= FILE | if shared && !writable { READ_ONLY } else { 0 };
+            (region.object, region.offset) = (id, offset.saturating_add(DATA_OFFSET));
+            if !readable || (region.flags & READ_ONLY != 0 && region.protection.contains(Protection::WRITE)) {
+                return Err(Errno::ACCES);
+            }
+        }
+        Mappable::Zero if shared => {
+            // The lock keeps a fork from copying the hold, which lasts only until the alias is made.
+            task.thread.lock();
+            region.object = zeros.insert(Fresh::shared()?).id;
+        }
+        Mappable::Zero => {}
+    }
+    check_span(&region)?;
+
+    let mut space = Space::lock();
+    let range = place(&space, address, length, flags)?;
+    space.map(Region { start: range.start, end: range.end, ..region })?;
+    Ok(range.start)
+}
+
+fn place(space: &Space, address: u64, length: u64, flags: u32) -> Result<Range<u64>> {
+    if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == 0 {
+        let hinted = pages(page_of(address), length).ok().filter(|range| space.is_vacant(range));
+        return hinted.map_or_else(|| space.find_room(length, flags & MAP_32BIT != 0), Ok);
+    }
+    match pages(address, length)? {
+        range if range.start < LOWEST_ADDRESS => Err(Errno::PERM),
+        range if flags & MAP_FIXED_NOREPLACE != 0 && !space.is_vacant(&range) => Err(Errno::EXIST),
+        range if !Space::may_map(&range) => Err(Errno::NOMEM),
+        range => Ok(range),
+    }
+}
+
+pub fn munmap(address: u64, length: u64) -> Result<u64> {
+    let range = pages(address, length).ok().filter(|range| !range.is_empty()).ok_or(Errno::INVAL)?;
+    Space::lock().unmap(range).map(|()| 0)
+}
+
+pub fn mprotect(address: u64, length: u64, rights: u64) -> Result<u64> {
+    if rights & !u64::from(PROT_READ | PROT_WRITE | PROT_EXEC) != 0 {
+        return Err(Errno::INVAL);
+    }
+    let (mut range, protection) = (pages(address, length)?, protection(rights));
+    let mut space = lock_mapped(&range)?;
+    while let Some(region) = space.regions().at(range.start).filter(|_| !range.is_empty()) {
+        if region.flags & READ_ONLY != 0 && protection.contains(Protection::WRITE) {
+            return Err(Errno::ACCES);
+        }
+        let part = region.over(range.start..range.end.min(region.end));
+        if part.protection != protection {
+            space.protect(Region { protection, ..part })?;
+        }
+        range.start = part.end;
+    }
+    Ok(0)
+}
+
+pub fn mremap(address: u64, old_length: u64, length: u64, flags: u64, target: u64) -> Result<u64> {
+    let (flags, old, length) = (flags as u32, pages(address, old_length)?, whole_pages(length)?);
+    let known = flags == 0 || flags == MREMAP_MAYMOVE || flags == MREMAP_MAYMOVE | MREMAP_FIXED;
+    if !known || length == 0 || old.is_empty() {
+        return Err(Errno::INVAL);
+    }
+    let mut space = Space::lock();
+    let region = space.regions().at(address).ok_or(Errno::FAULT)?;
+    let resized = region.over(address..address + length);
+    let stays = flags & MREMAP_FIXED == 0;
+    if stays && resized.end <= old.end {
+        return space.unmap(resized.end..old.end).map(|()| address);
+    }
+    let kept = address..old.end.min(resized.end);
+    if kept.end > region.end {
+        return Err(Errno::FAULT);
+    }
+    check_span(&resized)?;
+    if stays && space.is_vacant(&(old.end..resized.end)) {
+        return space.map(resized.over(old.end..resized.end)).map(|()| address);
+    }
+
+    let new = match flags {
+        0 => return Err(Errno::NOMEM),
+        MREMAP_MAYMOVE => space.find_room(length, false)?,
+        _ => place(&space, target, length, MAP_FIXED)?,
+    };
+    if new.start < old.end && old.start < new.end {
+        return Err(Errno::INVAL);
+    }
+    space.map(Region { start: new.start, end: new.end, ..resized })?;
+    if region.flags & SHARED == 0 {
+        backing::copy(kept, new.start).or_else(|error| space.unmap(new.clone()).and(Err(error)))?;
+    }
+    space.unmap(old).map(|()| new.start)
+}
+
+pub fn madvise(address: u64, length: u64, advice: u64) -> Result<u64> {
+    let range = pages(address, length)?;
+    let discards = match advice as u32 {
+        MADV_DONTNEED | MADV_FREE => true,
+        // These ask for nothing that is not so already.
+        MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_DOFORK | MADV_NOHUGEPAGE
+        | MADV_DONTDUMP | MADV_DODUMP => false,
+        _ => return Err(Errno::INVAL),
+    };
+    let space = lock_mapped(&range)?;
+    let mut private = space.regions().within(range).filter(|region| discards && region.flags & SHARED == 0);
+    private.try_for_each(|region| backing::discard(&region)).map(|()| 0)
+}
+
+/// A shared mapping is the file's own pages, so there is nothing to write back.
+pub fn msync(address: u64, length: u64, flags: u64) -> Result<u64> {
+    let flags = flags as u32;
+    if flags & !(MS_ASYNC | MS_INVALIDATE | MS_SYNC) != 0
+        || flags & (MS_ASYNC | MS_SYNC) == MS_ASYNC | MS_SYNC
+    {
+        return Err(Errno::INVAL);
+    }
+    lock_mapped(&pages(address, length)?).map(|_| 0)
+}
+
+/// `mlock` and `munlock`. Nothing is ever paged out.
+pub fn mlock(address: u64, length: u64) -> Result<u64> {
+    lock_mapped(&pages(page_of(address), length.saturating_add(address % PAGE_SIZE))?).map(|_| 0)
+}
+
+/// Returns the break, which is the old one if it cannot move.
+pub fn brk(wanted: u64) -> u64 {
+    let mut space = Space::lock();
+    let heap = space.heap().clone();
+    if let (Ok(old), Ok(new)) = (whole_pages(heap.end), whole_pages(wanted))
+        && wanted >= heap.start
+    {
+        let moved = match new > old {
+            true => {
+                let added = Region::anonymous(old..new, Protection::READ_WRITE);
+                space.is_vacant(&added.range()) && space.map(added).is_ok()
+            }
+            false => new == old || space.unmap(new..old).is_ok(),
+        };
+        if moved {
+            space.heap().end = wanted;
+        }
+    }
+    space.heap().end
+}

@@ -1,0 +1,128 @@
+//! Running a new program.
+//!
+//! The process keeps its view, and with it twix's state and every descriptor. All that can fail for a reason that
+//! the caller could act on comes first; a failure after that kills the process.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use libtwz::event::{sleep_while_alive, wait_any};
+use libtwz::sys;
+use libtwz::view::{RUNTIME, View};
+use licorice_abi::{FOREVER, Registers};
+use linux_raw_sys::general::{PATH_MAX, SIGKILL};
+use twix_shared::program::{HEAD_SIZE, Script};
+use twix_shared::protocol::{EXECUTED, Operation};
+use twix_shared::signal::WaitStatus;
+use twix_shared::{Errno, Result};
+
+use super::image::Image;
+use super::stack::Strings;
+use super::{clone, exit, identity};
+use crate::entry::PLAIN_FLAGS;
+use crate::files::{self, Executable};
+use crate::memory::{Space, backing};
+use crate::task::Task;
+use crate::{fpu, user};
+
+/// How many scripts may stand between a path and a program.
+const MAX_SCRIPTS: usize = 4;
+const MAX_STRINGS: u64 = 2 << 20;
+
+/// Returns only if it fails.
+pub fn execve(task: &mut Task, directory: i32, path: u64, arguments: u64, variables: u64) -> Errno {
+    match run(task, directory, path, arguments, variables) {
+        Ok((rip, rsp)) => {
+            task.leave(&mut Registers { rip, rsp, rflags: PLAIN_FLAGS, ..Registers::default() })
+        }
+        Err(error) => error,
+    }
+}
+
+/// Returns the new program's entry and stack pointer, having dropped all that it allocated.
+fn run(task: &mut Task, directory: i32, path: u64, arguments: u64, variables: u64) -> Result<(u64, u64)> {
+    let path = read_path(path)?;
+    let file = files::open_executable(task, directory, &path)?;
+    let stack_size = task.process.limits.stack_size();
+    let mut strings = Strings::read(arguments, variables, MAX_STRINGS.min(stack_size / 4) as usize)?;
+    let image = load(task, file, &path, &mut strings, stack_size)?;
+    let facts = image.facts;
+
+    let stack = replace_program(task, image, &path).and_then(|()| strings.write_stack(&path, facts));
+    Ok((facts.entry, stack.unwrap_or_else(|_| exit::end_process(WaitStatus::killed(SIGKILL)))))
+}
+
+/// Most paths are short, and a buffer for the longest would touch another page of stack.
+fn read_path(address: u64) -> Result<Vec<u8>> {
+    match user::read_string(address, &mut [0; 256]) {
+        Err(Errno::NAMETOOLONG) => {
+            user::read_string(address, &mut alloc::vec![0; PATH_MAX as usize]).map(<[u8]>::to_vec)
+        }
+        outcome => outcome.map(<[u8]>::to_vec),
+    }
+}
+
+/// Follows `#!` lines to a program, and loads that.
+fn load(
+    task: &mut Task,
+    mut file: Executable,
+    path: &[u8],
+    strings: &mut Strings,
+    stack_size: u64,
+) -> Result<Image> {
+    let mut path = path.to_vec();
+    for _ in 0..=MAX_SCRIPTS {
+        let mut head = [0; HEAD_SIZE];
+        let length = file.read_at(0, &mut head)?;
+        let Some(script) = Script::parse(&head[..length])? else {
+            return Image::load(&file, &head[..length], stack_size);
+        };
+        strings.hand_to(&script, &path);
+        path = script.interpreter.to_vec();
+        file = files::open_executable(task, linux_raw_sys::general::AT_FDCWD, &path)?;
+    }
+    Err(Errno::LOOP)
+}
+
+fn replace_program(task: &mut Task, image: Image, path: &[u8]) -> Result<()> {
+    end_other_threads(task)?;
+    task.files().close_on_exec();
+    let view = View::own();
+    for (slot, entry) in view.entries() {
+        if !entry.flags.contains(RUNTIME) || backing::is_memory_entry(&entry) {
+            // SAFETY: the slot is the old program's, and twix holds no reference into it.
+            unsafe { view.unmap(slot) }?;
+        }
+    }
+    task.process.block.flags.fetch_or(EXECUTED, SeqCst);
+    if core::mem::take(&mut task.locked().borrows_memory) {
+        task.ask(Operation::ReturnMemory, [])?;
+    }
+    image.install()?;
+
+    task.forget_handlers();
+    task.thread.clear_on_exit.set(0);
+    identity::set_name(task, path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+    fpu::State::CLEAN.load(task.process.fpu);
+    identity::set_fs_base(task, 0)
+}
+
+/// Leaves the caller as the main thread, and the only one.
+fn end_other_threads(task: &mut Task) -> Result<()> {
+    task.thread.lock();
+    let own = task.token();
+    let others =
+        || task.process.areas().map(|thread| thread.token()).filter(|&token| token.0 != 0 && token != own);
+    if others().next().is_some() {
+        // A `vfork` child may go on using the map, so no thread may die halfway through changing it.
+        let _space = Space::lock();
+        // SAFETY: nothing borrows from those threads' stacks.
+        unsafe { sys::thread_kill(task.view()) }?;
+        others().try_for_each(|token| wait_any(&[sleep_while_alive(token.0)], FOREVER).map(drop))?;
+        // One of them may have been about to kill this one.
+        exit::follow_if_ending(task.process);
+    }
+    clone::forget_other_threads(task);
+    task.thread.tid.store(task.ids().pid, Relaxed);
+    Ok(())
+}

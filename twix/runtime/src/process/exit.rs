@@ -1,0 +1,55 @@
+//! Ending threads and processes. The kernel frees whatever the view holds, so there is nothing to tidy.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use libtwz::sys;
+use twix_shared::protocol::ENDING;
+use twix_shared::signal::WaitStatus;
+
+use crate::state::Process;
+use crate::task::Task;
+use crate::{futex, time, user};
+
+/// Ends every thread. It takes no lock, so it can be called from anywhere in twix.
+pub fn end_process(status: WaitStatus) -> ! {
+    let (process, ending) = (Process::current(), ENDING | u64::from(status.0));
+    if process.block.ending.compare_exchange(0, ending, SeqCst, SeqCst).is_ok() {
+        process
+            .block
+            .run_time
+            .store(time::process_run_time() + process.children_run_time.load(Relaxed), SeqCst);
+    }
+    // SAFETY: nothing outside the process borrows from these stacks. If the kill fails there is no better way.
+    unsafe {
+        if process.areas.load(SeqCst) > 1 {
+            let _ = sys::thread_kill(process.block.view.get());
+        }
+        sys::thread_exit(0)
+    }
+}
+
+/// Ends the process if that has been decided already.
+pub fn follow_if_ending(process: &Process) {
+    if let ending @ 1.. = process.block.ending.load(SeqCst) {
+        end_process(WaitStatus::of_ending(ending));
+    }
+}
+
+pub fn end_thread(task: &mut Task, code: u8) -> ! {
+    task.thread.lock();
+    if task.process.threads.load(Relaxed) == 1 {
+        end_process(WaitStatus::exited(code));
+    }
+    task.process.past_run_time.fetch_add(time::thread_run_time(), Relaxed);
+    task.process.threads.fetch_sub(1, Relaxed);
+    task.thread.tid.store(0, Relaxed);
+    task.thread.unlock();
+
+    let word = task.thread.clear_on_exit.get();
+    if word != 0 && user::write(word, &0u32).is_ok() {
+        // The word may be gone again already, along with whoever waited on it.
+        let _ = futex::wake(word, 1);
+    }
+    // SAFETY: nothing borrows from twix's stack, and the area is not reused until the thread has ended.
+    unsafe { sys::thread_exit(0) }
+}

@@ -1,0 +1,136 @@
+//! Acting on pending signals: ignoring them, stopping, dying, or choosing a handler.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use libtwz::event::{sleep_while, wait_any};
+use licorice_abi::{FOREVER, Registers, USER_END};
+use linux_raw_sys::general::{SA_RESETHAND, SA_RESTART, SI_KERNEL, SI_TKILL, SIGSEGV};
+use twix_shared::protocol::{Operation, Origin};
+use twix_shared::signal::{STOPPING, WaitStatus, bit, index, lowest};
+use twix_shared::{Errno, Result};
+
+use super::{Action, DEFAULT, Delivery, IGNORE, frame};
+use crate::entry;
+use crate::process::exit;
+use crate::task::Task;
+
+impl Task {
+    /// Whether the way out of twix must go through [`Self::leave`].
+    #[inline]
+    pub fn has_signal_work(&self) -> bool {
+        self.claimed.is_some() || self.saved_mask.is_some() || self.is_signalled()
+    }
+
+    #[inline]
+    fn is_signalled(&self) -> bool {
+        self.pending() & !self.thread.blocked.get() | self.process.block.stopped.load(SeqCst) != 0
+    }
+
+    /// Acts on the pending signals, which may stop or end the process. A stop gives up the lock. Fails with
+    /// [`Errno::RESTART`] if a handler must run.
+    pub fn check_signals(&mut self) -> Result<()> {
+        while self.claimed.is_none() && self.is_signalled() {
+            self.wait_while_stopped();
+            if let Some(signal) = lowest(self.pending() & !self.thread.blocked.get()) {
+                self.act_on(signal);
+            }
+        }
+        if self.claimed.is_some() { Err(Errno::RESTART) } else { Ok(()) }
+    }
+
+    /// Whether a call that failed with [`Errno::RESTART`] is to be made again.
+    pub fn should_restart(&self) -> bool {
+        self.claimed.is_none_or(|delivery| delivery.action.has(SA_RESTART))
+    }
+
+    fn wait_while_stopped(&mut self) {
+        let stopped = &self.process.block.stopped;
+        while let state @ 1.. = stopped.load(SeqCst) {
+            self.thread.unlock();
+            // Whatever ended the sleep, the word says whether to go on.
+            let _ = wait_any(&[sleep_while(stopped, state)], FOREVER);
+        }
+    }
+
+    fn act_on(&mut self, signal: u32) {
+        if self.process.actions.handled.load(Relaxed) & bit(signal) != 0 {
+            // The lock keeps the action as it is. If it has just changed, the caller comes round again.
+            let action = self.action(signal);
+            if action.handler > IGNORE
+                && let Some(origin) = self.take(signal)
+            {
+                self.claim(signal, origin, action);
+            }
+        } else if self.harmless() & bit(signal) != 0 {
+            self.take(signal);
+        } else if STOPPING & bit(signal) != 0 {
+            // The service takes this signal itself, so a `SIGCONT` either cancels the stop or ends it.
+            let own = self.thread.pending.fetch_and(!bit(signal), SeqCst) & bit(signal);
+            self.process.block.pending.fetch_or(own, SeqCst);
+            if self.ask(Operation::Stop, [signal.into()]).is_err() {
+                self.take(signal);
+            }
+        } else if self.take(signal).is_some() {
+            exit::end_process(WaitStatus::killed(signal));
+        }
+    }
+
+    /// Takes a pending signal, unless another thread is quicker.
+    pub(super) fn take(&mut self, signal: u32) -> Option<Origin> {
+        if self.thread.pending.fetch_and(!bit(signal), SeqCst) & bit(signal) != 0 {
+            return Some(Origin { code: SI_TKILL, pid: self.ids().pid, value: 0 });
+        }
+        let block = &self.process.block;
+        let pending = || block.pending.load(SeqCst) & bit(signal) != 0;
+        // The sender leaves the origin alone for as long as the bit is set.
+        let origin = pending().then(|| block.origins[index(signal)].get())?;
+        (block.pending.fetch_and(!bit(signal), SeqCst) & bit(signal) != 0).then_some(origin)
+    }
+
+    fn claim(&mut self, signal: u32, origin: Origin, action: Action) {
+        if action.has(SA_RESETHAND) {
+            self.set_action(signal, Action { handler: DEFAULT, ..action });
+        }
+        self.claimed = Some(Delivery { signal, origin, action });
+    }
+
+    /// Raises a signal for a fault, which cannot wait: without a handler that may run now, the process ends.
+    pub fn force(&mut self, signal: u32, origin: Origin) {
+        let handled = self.process.actions.handled.load(Relaxed) & !self.thread.blocked.get();
+        match (handled & bit(signal) != 0).then(|| self.action(signal)) {
+            Some(action) if action.handler > IGNORE => self.claim(signal, origin, action),
+            _ => exit::end_process(WaitStatus::killed(signal)),
+        }
+    }
+
+    /// Raises `SIGSEGV` for a frame or an address that cannot be used.
+    pub(super) fn force_bad_state(&mut self) {
+        self.force(SIGSEGV, Origin { code: SI_KERNEL as i32, ..Origin::default() });
+    }
+
+    /// Goes back to the program, by way of a handler for each signal that is due.
+    pub fn leave(&mut self, registers: &mut Registers) -> ! {
+        if self.claimed.is_none()
+            && let Some(mask) = self.saved_mask.take()
+        {
+            self.set_blocked(mask);
+        }
+        loop {
+            // An error here only says that a signal was claimed.
+            let _ = self.check_signals();
+            match self.claimed.take() {
+                Some(delivery) if frame::push(self, registers, &delivery).is_ok() => {}
+                Some(delivery) if delivery.signal == SIGSEGV => {
+                    exit::end_process(WaitStatus::killed(SIGSEGV))
+                }
+                Some(_) => self.force_bad_state(),
+                // A return to a non-canonical address would fault in twix's code, not in the program's.
+                None if registers.rip >= USER_END => self.force_bad_state(),
+                None => break,
+            }
+        }
+        self.thread.unlock();
+        // SAFETY: these are the program's registers, and nothing on twix's stack needs dropping.
+        unsafe { entry::resume(registers) }
+    }
+}

@@ -1,0 +1,199 @@
+//! How a process and the process service in init talk.
+//!
+//! Each process has a [`ProcessBlock`] in its view object, which the service maps. The process can write all of it,
+//! so the service keeps its own copy of whatever matters and reads a request once. No request waits in the service:
+//! a call that blocks asks, sleeps on a word of the block, and asks again.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use libtwz::mapping::Shared;
+use licorice_abi::{ObjectId, PAGE_SIZE, SpawnSpec, VIEW_SLOT, slot_address};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Where every process maps twix's code.
+pub const TWIX_SLOT: u32 = 64;
+/// Where every process maps the [`Doorbell`].
+pub const DOORBELL_SLOT: u32 = 66;
+/// Where the [`ProcessBlock`] is in a view object. It is in the middle of what one page table covers, because
+/// twix's busiest pages lie on both sides of it.
+pub const BLOCK_OFFSET: u64 = 513 << 20;
+/// The stack on which the first process's thread starts.
+pub const FIRST_STACK: u64 = slot_address(VIEW_SLOT) + BLOCK_OFFSET - PAGE_SIZE;
+/// The most processes, zombies included.
+pub const MAX_PROCESSES: usize = 4096;
+/// Process IDs are below this. The IDs of further threads use the bits above.
+pub const PID_LIMIT: u32 = 1 << 15;
+/// The longest host name.
+pub const HOST_NAME_SIZE: usize = 64;
+
+/// Tells the service where to look. Each bit stands for the processes whose place in its table, modulo 64, is that.
+#[repr(C)]
+pub struct Doorbell {
+    /// Rung by a process that has put a request in its mailbox.
+    pub requests: AtomicU64,
+    /// Rung by the kernel when a process's last thread has ended.
+    pub exits: AtomicU64,
+}
+
+// SAFETY: it is two atomic words.
+unsafe impl Shared for Doorbell {}
+
+/// Plain bytes that two programs read and write in turn. A reader that races with a writer gets a mixture.
+#[repr(transparent)]
+pub struct Record<T>(UnsafeCell<T>);
+
+// SAFETY: the value is reached only by volatile copies, and any mixture of bytes is a valid `T`.
+unsafe impl<T: FromBytes> Sync for Record<T> {}
+
+impl<T: FromBytes + IntoBytes> Record<T> {
+    pub const fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    pub fn get(&self) -> T {
+        // SAFETY: the cell is live and aligned, and `T` is valid for any bytes.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    pub fn set(&self, value: T) {
+        // SAFETY: the cell is live and aligned, and no reference points into it.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+/// A process's place among the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Identity {
+    pub pid: u32,
+    pub parent: u32,
+    pub group: u32,
+    pub session: u32,
+    /// The controlling terminal, or none.
+    pub terminal: ObjectId,
+}
+
+/// Where a pending signal came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Origin {
+    /// `si_code`.
+    pub code: i32,
+    pub pid: u32,
+    /// `si_status`, `si_value`, or for a fault `si_addr`.
+    pub value: u64,
+}
+
+/// The part of a process's state that the service reads and writes.
+#[repr(C)]
+pub struct ProcessBlock {
+    /// The service's copy is the true one.
+    pub identity: Record<Identity>,
+    /// The ID of the view that this block is in.
+    pub view: Record<ObjectId>,
+    /// The process's bit in the [`Doorbell`].
+    pub bell: AtomicU64,
+    /// The signals that wait for any thread. The sender writes the origin and then sets the bit.
+    pub pending: AtomicU64,
+    /// While this is not zero, every thread that looks for signals sleeps on it.
+    pub stopped: AtomicU64,
+    /// Changes, and is woken, when a child has something new for `wait`.
+    pub child_events: AtomicU64,
+    /// One bit for each `vfork` in progress. The service clears it when the child gives the memory back.
+    pub vforks: AtomicU64,
+    /// Zero, or [`ENDING`] with the wait status. The first to set it wins, and a thread that starts later ends.
+    pub ending: AtomicU64,
+    /// The processor time of the process and of the children that it waited for, written as it ends.
+    pub run_time: AtomicU64,
+    /// [`NO_ZOMBIES`], [`NO_STOP_SIGNALS`] and [`EXECUTED`].
+    pub flags: AtomicU32,
+    /// The process sets it when `request` is ready. The service clears and wakes it when `reply` is.
+    pub asking: AtomicU32,
+    pub request: Record<Request>,
+    pub reply: Record<Reply>,
+    /// For [`Operation::Fork`]: how the child's thread starts. The view, the context and the hold are ignored.
+    pub spawn: Record<SpawnSpec>,
+    /// For the two operations on the host name. It is padded with zeros.
+    pub host_name: Record<[u8; HOST_NAME_SIZE]>,
+    pub origins: [Record<Origin>; 64],
+}
+
+// SAFETY: every field is an atomic or a `Record`.
+unsafe impl Shared for ProcessBlock {}
+
+/// Set in [`ProcessBlock::ending`], so that a status of zero differs from none.
+pub const ENDING: u64 = 1 << 32;
+/// The process ignores `SIGCHLD` or has `SA_NOCLDWAIT`.
+pub const NO_ZOMBIES: u32 = 1;
+/// The process has `SA_NOCLDSTOP`.
+pub const NO_STOP_SIGNALS: u32 = 2;
+/// The process has run a new program since it was forked.
+pub const EXECUTED: u32 = 4;
+
+macro_rules! operations {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// What a process asks for. A *target* is as for `kill`: a process, 0 for the caller's group, -1 for all,
+        /// or a negated group.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Operation { $($(#[$doc])* $name,)* }
+
+        impl Operation {
+            pub fn from_number(number: u64) -> Option<Self> {
+                [$(Self::$name),*].get(number as usize).copied()
+            }
+        }
+    };
+}
+
+operations! {
+    /// `[view.low, view.high, bit in vforks or 0, signal at exit, blocked signals]` → `[pid]`. The view must be
+    /// tied to the caller's.
+    Fork,
+    /// Lets the parent of a `vfork` child go on.
+    ReturnMemory,
+    /// `[target, wait options]` → `[pid or 0, wait status, run time]`.
+    Wait,
+    /// `[target, signal, code, value]`.
+    Signal,
+    /// `[group, signal]`, on behalf of a terminal.
+    SignalGroup,
+    /// `[signal]`: stops the caller if that signal is still pending.
+    Stop,
+    /// `[pid or 0]` → `[group, session]`.
+    Describe,
+    /// `[pid or 0, group or 0]`.
+    SetGroup,
+    NewSession,
+    /// `[terminal.low, terminal.high]`.
+    SetTerminal,
+    /// `[group]` → `[whether it is in the caller's session, whether it is orphaned]`.
+    DescribeGroup,
+    /// → `[time left, interval]`, in nanoseconds.
+    GetTimer,
+    /// `[time or 0, interval]` → what [`Self::GetTimer`] would have given.
+    SetTimer,
+    /// → `[number of processes]`.
+    Count,
+    GetHostName,
+    SetHostName,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Request {
+    /// An [`Operation`].
+    pub operation: u64,
+    pub arguments: [u64; 5],
+}
+
+/// What an operation returns; the words that it does not name are zero.
+pub type Answer = [u64; 3];
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Reply {
+    /// A Linux error number, or zero.
+    pub error: u64,
+    pub answer: Answer,
+}

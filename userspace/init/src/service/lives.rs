@@ -1,0 +1,222 @@
+//! Births, deaths, and what parents hear of them.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use libtwz::mapping::Mapping;
+use libtwz::sys;
+use libtwz::view::View;
+use licorice_abi::{Error, Hold, Kind, ObjectId, Protection, SpawnSpec};
+use linux_raw_sys::general::{SIGCHLD, SIGCONT, SIGHUP, WCONTINUED, WEXITED, WNOWAIT, WSTOPPED};
+use twix_shared::protocol::{Answer, EXECUTED, Identity, NO_STOP_SIGNALS, NO_ZOMBIES, Request};
+use twix_shared::signal::{self, LAST_SIGNAL, WaitStatus, bit, index};
+use twix_shared::{Errno, Result, pty};
+
+use super::Service;
+use super::table::{Place, Process};
+use crate::support;
+
+const VIEW_HOLD: Hold = Hold::keeping(Protection::READ_WRITE);
+/// The process that adopts orphans.
+const FIRST: u32 = 1;
+
+impl Service {
+    pub fn start_first(&mut self, view: ObjectId, spawn: SpawnSpec, root: ObjectId) -> Result<()> {
+        let identity = Identity { group: FIRST, session: FIRST, ..Identity::default() };
+        let process = Process { identity, view: Some(Mapping::held(view, VIEW_HOLD)?), ..Process::default() };
+        let request = Request { operation: 0, arguments: [root.low, root.high, 0, 0, 0] };
+        process.block().ok_or(Errno::INVAL)?.request.set(request);
+        self.start(process, spawn).map(drop)
+    }
+
+    pub(super) fn fork(
+        &mut self,
+        caller: Place,
+        view: ObjectId,
+        vfork_bit: u64,
+        exit_signal: u64,
+        blocked: u64,
+    ) -> Result<Answer> {
+        let parent = &self.table[caller];
+        let (Some(parents_view), Some(block)) = (&parent.view, parent.block()) else {
+            return Err(Errno::SRCH);
+        };
+        let info = sys::object_stat(view)?;
+        if info.kind != Kind::View as u32 || info.threads != 0 {
+            return Err(Errno::INVAL);
+        }
+        let mapping = Mapping::held(view, VIEW_HOLD)?;
+        // The tie shows that the view is the caller's to give.
+        sys::object_untie(view, parents_view.id()).map_err(|_| Errno::INVAL)?;
+        let child = Process {
+            identity: Identity { parent: parent.identity.pid, ..parent.identity },
+            view: Some(mapping),
+            exit_signal: signal::checked(exit_signal)?,
+            vfork_bit,
+            ..Process::default()
+        };
+        // A signal to the group that came during the fork must not miss the child.
+        let missed = block.pending.load(SeqCst) & parent.group_signals & !blocked;
+        let child = self.start(child, block.spawn.get())?;
+        for signal in (1..=LAST_SIGNAL).filter(|&signal| missed & bit(signal) != 0) {
+            let origin = self.table[caller].block().map(|block| block.origins[index(signal)].get());
+            self.send(child, signal, origin.unwrap_or_default());
+        }
+        Ok([self.table[child].identity.pid.into(), 0, 0])
+    }
+
+    /// Gives a process its ID, its place and its first thread.
+    fn start(&mut self, mut process: Process, spawn: SpawnSpec) -> Result<Place> {
+        let (place, pid) = self.table.vacancy()?;
+        process.update(|identity| identity.pid = pid);
+        let (Some(view), Some(block)) = (&process.view, process.block()) else { return Err(Errno::INVAL) };
+        block.view.set(view.id());
+        block.bell.store(place.bell(), Relaxed);
+        block.asking.store(0, Relaxed);
+        block.flags.fetch_and(!EXECUTED, Relaxed);
+        for word in [&block.pending, &block.stopped, &block.vforks, &block.ending, &block.run_time] {
+            word.store(0, SeqCst);
+        }
+        // The fault handler has been here if there was no memory for the block.
+        if View::own().entry(view.slot()).is_none_or(|entry| entry.id != view.id()) {
+            return Err(Errno::NOMEM);
+        }
+        let spawn = SpawnSpec { view: view.id(), context: ObjectId::NONE, hold: Hold::empty(), ..spawn };
+        // SAFETY: the doorbell is never unmapped, and the thread runs in the other view.
+        unsafe {
+            sys::view_watch(view.id(), &self.doorbell().exits, place.bell())?;
+            sys::thread_spawn(&spawn)
+        }
+        .map_err(|error| if error == Error::LimitReached { Errno::AGAIN } else { error.into() })?;
+        self.table.insert(place, process);
+        Ok(place)
+    }
+
+    /// Lets the parent of a `vfork` child go on.
+    pub(super) fn return_memory(&mut self, child: Place) {
+        let bit = core::mem::take(&mut self.table[child].vfork_bit);
+        if bit != 0
+            && let Some(parent) = self.table.find(self.table[child].identity.parent)
+            && let Some(block) = self.table[parent].block()
+        {
+            block.vforks.fetch_and(!bit, SeqCst);
+            self.wakes.add(&block.vforks);
+        }
+    }
+
+    pub(super) fn bury_if_ended(&mut self, place: Place) {
+        let process = &mut self.table[place];
+        let (Some(view), Some(block)) = (&process.view, process.block()) else { return };
+        if sys::object_stat(view.id()).is_ok_and(|info| info.threads != 0) {
+            return;
+        }
+        let (status, identity) = (WaitStatus::of_ending(block.ending.load(SeqCst)), process.identity);
+        if identity.pid == FIRST {
+            support::stop(format_args!("the first process ended with wait status {:#x}", status.0));
+        }
+        self.wakes.forget(view);
+        process.run_time = block.run_time.load(SeqCst);
+        // This frees the memory and closes the descriptors, which must be over when `wait` returns.
+        process.view = None;
+        (process.is_stopped, process.timer) = (false, 0);
+
+        if process.leads_session()
+            && let Some(terminal) = identity.terminal.some()
+        {
+            self.forget_terminal(identity.session);
+            if let Some(foreground) =
+                pty::end_session(terminal).filter(|&it| self.has_group(identity.session, it))
+            {
+                self.hang_up(foreground);
+            }
+        }
+        self.give_up_children(identity);
+        if let Some(parent) = self.table.find(identity.parent) {
+            self.check_cut_off(identity, self.table[parent].identity);
+        }
+        self.return_memory(place);
+        self.report(place, status);
+    }
+
+    fn give_up_children(&mut self, parent: Identity) {
+        for place in self.table.places() {
+            let child = &mut self.table[place];
+            if child.identity.parent != parent.pid {
+                continue;
+            }
+            child.update(|identity| identity.parent = FIRST);
+            (child.exit_signal, child.vfork_bit) = (SIGCHLD, 0);
+            match (child.identity, child.news.filter(|_| child.is_zombie())) {
+                (_, Some(status)) => self.report(place, status),
+                (child, None) => self.check_cut_off(child, parent),
+            }
+        }
+    }
+
+    /// One of the two has ended. If that orphans the child's group, nobody is left to continue its stopped members.
+    fn check_cut_off(&mut self, child: Identity, parent: Identity) {
+        if parent.session == child.session
+            && parent.group != child.group
+            && self.table.iter().any(|process| process.identity.group == child.group && process.is_stopped)
+            && self.is_orphaned(child.group)
+        {
+            self.hang_up(child.group);
+        }
+    }
+
+    fn hang_up(&mut self, group: u32) {
+        for signal in [SIGHUP, SIGCONT] {
+            // The group may be empty by now.
+            let _ = self.signal_for_terminal(group, signal.into());
+        }
+    }
+
+    /// Tells a process's parent that it has ended, stopped or continued.
+    pub(super) fn report(&mut self, place: Place, status: WaitStatus) {
+        self.table[place].news = Some(status);
+        let child = &self.table[place];
+        let Some(parent) = self.table.find(child.identity.parent) else { return };
+        let Some(block) = self.table[parent].block() else { return };
+        let (flags, origin) = (block.flags.load(SeqCst), status.origin(child.identity.pid));
+        block.child_events.fetch_add(1, SeqCst);
+        self.wakes.add(&block.child_events);
+
+        let signal = match child.is_zombie() {
+            true => child.exit_signal,
+            false if flags & NO_STOP_SIGNALS != 0 => 0,
+            false => SIGCHLD,
+        };
+        if child.is_zombie() && flags & NO_ZOMBIES != 0 {
+            self.table.remove(place);
+        }
+        self.send(parent, signal, origin);
+    }
+
+    pub(super) fn wait(&mut self, caller: Place, target: i32, options: u32) -> Result<Answer> {
+        let own = self.table[caller].identity;
+        let mut outcome = Err(Errno::CHILD);
+        for place in self.table.places() {
+            let child = &mut self.table[place];
+            if child.identity.parent != own.pid || !super::signals::is_target(child.identity, target, own) {
+                continue;
+            }
+            let needs = match child.news {
+                _ if child.is_zombie() => WEXITED,
+                Some(WaitStatus::CONTINUED) => WCONTINUED,
+                _ => WSTOPPED,
+            };
+            let Some(status) = child.news.filter(|_| options & needs != 0) else {
+                // A zombie will never have any other news.
+                outcome = if child.is_zombie() { outcome } else { Ok(Answer::default()) };
+                continue;
+            };
+            let answer = [child.identity.pid.into(), status.0.into(), child.run_time];
+            match options & WNOWAIT {
+                0 if child.is_zombie() => self.table.remove(place),
+                0 => child.news = None,
+                _ => {}
+            }
+            return Ok(answer);
+        }
+        outcome
+    }
+}
