@@ -17,6 +17,10 @@ pub fn run(filter: &Filter, report: &Report) -> Result<()> {
     workspace.packages.retain(|package| !package.is_for_tests());
     for target in [Target::Host, Target::Guest] {
         let mut cargo = toolchain.cargo(target, "test")?;
+        if target == Target::Guest {
+            // rustdoc does not get the flags that find the guest's libraries, so it cannot run examples.
+            cargo.arg("--tests");
+        }
         cargo.args(workspace.selection(target)).args(["--no-fail-fast", "--", "--color=never", text]);
         let mut cargo =
             process::spawn_tied(cargo.stdin(Stdio::null()).stdout(Stdio::piped()), libc::SIGTERM)?;
