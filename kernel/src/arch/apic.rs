@@ -34,6 +34,9 @@ fn write(register: u64, value: u32) {
 pub(super) fn init() {
     const ENABLE: u64 = 1 << 11;
     const X2APIC: u64 = 1 << 10;
+    // The legacy PICs go quiet first. QEMU never withdraws a request of theirs from an input that is masked.
+    ports::write(0x21, u8::MAX);
+    ports::write(0xa1, u8::MAX);
     let mut base = Msr::new(0x1b);
     // SAFETY: this selects the usual address and mode. The way out of x2APIC mode leads through "disabled".
     unsafe {
@@ -49,10 +52,8 @@ pub(super) fn init() {
     write(TIMER, TIMER_VECTOR.into());
 }
 
-/// Silences the legacy PICs, and sends the serial ports' interrupts to the calling CPU.
+/// Sends the serial ports' interrupts to the calling CPU.
 pub fn route_interrupts(machine: &Machine) {
-    ports::write(0x21, u8::MAX);
-    ports::write(0xa1, u8::MAX);
     for (vector, port) in (SERIAL_VECTOR..).zip(&serial::PORTS) {
         let register = 0x10 + 2 * machine.isa_inputs[usize::from(port.interrupt)];
         for (register, value) in
