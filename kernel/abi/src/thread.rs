@@ -86,7 +86,7 @@ records! {
         pub rax: u64,
         pub vector: u64,
         pub error_code: u64,
-        // From here on this is the frame that `iretq` pops, which also works in user mode.
+        // From here on this is the frame that `iretq` pops.
         pub rip: u64,
         pub cs: u64,
         pub rflags: u64,
