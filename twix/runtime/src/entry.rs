@@ -15,6 +15,7 @@ use crate::{dispatch, fault};
 
 /// `rflags` with nothing set but what is always set in user mode.
 pub const PLAIN_FLAGS: u64 = 0x202;
+const TRAP_FLAG: u64 = 1 << 8;
 
 /// The addresses of all twix's code.
 pub fn code() -> Range<u64> {
@@ -76,23 +77,29 @@ unsafe extern "C" fn upcall() {
     naked_asm!("cld", "and rsp, -16", "call {}", "ud2", sym fault::upcall)
 }
 
-/// Continues with all of `registers`, apart from the segments.
+/// Continues with all of `registers`, apart from the segments and the trap flag.
+///
+/// `iretq` would be shorter, but QEMU 7.2 pops its frame as the kernel, which SMAP forbids.
 ///
 /// # Safety
 ///
 /// No destructor runs. The registers must be the program's, or those of twix where it faulted.
 pub unsafe fn resume(registers: &mut Registers) -> ! {
+    // It would trap before the last jump, in twix's own code.
+    registers.rflags &= !TRAP_FLAG;
     // SAFETY: the structure is laid out in the order of these pops. The caller answers for its contents.
     unsafe {
         asm!(
             "mov rsp, {}",
             "pop r15", "pop r14", "pop r13", "pop r12", "pop r11", "pop r10", "pop r9", "pop r8",
             "pop rbp", "pop rdi", "pop rsi", "pop rdx", "pop rcx", "pop rbx",
-            "mov rax, cs", "mov [rsp + 32], rax",
-            "mov rax, ss", "mov [rsp + 56], rax",
+            "mov rax, [rsp + 24]",
+            "mov gs:[8], rax",
             "pop rax",
-            "add rsp, 16",
-            "iretq",
+            "add rsp, 32",  // vector to cs
+            "popfq",
+            "pop rsp",
+            "jmp qword ptr gs:[8]",
             in(reg) registers,
             options(noreturn),
         )

@@ -19,7 +19,6 @@ use crate::task::Task;
 use crate::{entry, log, user};
 
 const DEBUG_VECTOR: u64 = 1;
-const TRAP_FLAG: u64 = 1 << 8;
 
 pub extern "C" fn upcall(frame: &mut UpcallFrame) -> ! {
     let cause = Cause::from_number(frame.cause.into()).unwrap_or(Cause::Exception);
@@ -70,8 +69,7 @@ fn memory_signal(frame: &UpcallFrame, cause: Cause) -> Option<(u32, u32)> {
 fn mend_own_fault(frame: &mut UpcallFrame, cause: Cause) {
     let registers = &mut frame.registers;
     if cause == Cause::Exception && registers.vector == DEBUG_VECTOR {
-        // The program was stepping when it jumped here.
-        registers.rflags &= !TRAP_FLAG;
+        // The program was stepping when it jumped here. Resuming ends that.
     } else if user::is_copying(registers) {
         if cause != Cause::RangeProtected
             || memory::examine(frame.detail, frame.access, cause) != Verdict::Mended

@@ -72,6 +72,8 @@ pub struct Locked {
 pub struct Thread {
     /// The structure's own address, which is also the top of the stack.
     address: Cell<u64>,
+    /// Where `entry::resume` is about to jump.
+    resume_at: Cell<u64>,
     /// Zero once the thread has begun to exit. It changes under the lock.
     pub tid: AtomicU32,
     /// The area is free when `tid` is zero and the thread with this token has ended.
@@ -91,7 +93,7 @@ pub struct Thread {
     holds_lock: Cell<bool>,
 }
 
-const _: () = assert!(offset_of!(Thread, address) == 0, "the entry code reads %gs:0");
+const _: () = assert!(offset_of!(Thread, address) == 0 && offset_of!(Thread, resume_at) == 8, "see `entry`");
 const _: () = assert!(MAX_THREADS as u64 * AREA_SIZE < BLOCK_OFFSET - (8 << 20), "areas overlap the entries");
 
 impl Process {

@@ -34,6 +34,8 @@ unsafe impl Sync for Allocator {}
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator(UnsafeCell::new(Heap::empty()));
 static SPARE: Record<ObjectId> = Record::new(ObjectId::NONE);
+/// Where the fault handler is about to go back to.
+static RESUME_AT: Record<u64> = Record::new(0);
 
 // SAFETY: the blocks come from one `Heap`, which is never entered twice.
 unsafe impl GlobalAlloc for Allocator {
@@ -96,13 +98,18 @@ unsafe extern "C" fn upcall() {
         "cld",
         "mov rbx, rsp",
         "and rsp, -16",
-        "call {}",
+        "call {mend}",
         "mov rsp, rbx",
         "pop r15", "pop r14", "pop r13", "pop r12", "pop r11", "pop r10", "pop r9", "pop r8",
         "pop rbp", "pop rdi", "pop rsi", "pop rdx", "pop rcx", "pop rbx", "pop rax",
         "add rsp, 16",
-        "iretq",
-        sym mend,
+        "pop qword ptr [rip + {resume_at}]",
+        "add rsp, 8",
+        "popfq",
+        "pop rsp",
+        "jmp qword ptr [rip + {resume_at}]",
+        mend = sym mend,
+        resume_at = sym RESUME_AT,
     )
 }
 

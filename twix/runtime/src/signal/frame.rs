@@ -17,8 +17,8 @@ use crate::task::Task;
 use crate::{fpu, user};
 
 const RED_ZONE: u64 = 128;
-/// The flags that a program may change: the arithmetic ones, trap, direction and alignment check.
-const USER_FLAGS: u64 = 0x4_0dd5;
+/// The flags that a program may change: the arithmetic ones, direction and alignment check.
+const USER_FLAGS: u64 = 0x4_0cd5;
 /// `UC_FP_XSTATE`.
 const HAS_EXTENDED_STATE: u64 = 1;
 
