@@ -200,10 +200,18 @@ extern "C" fn upcall_entry() {
         "call {take}",
         "fxrstor [rsp]",
         "mov rsp, rbx",
+        // Under QEMU 7.2, `iretq` would read its frame as the kernel, which SMAP forbids. So `rip` goes below the
+        // red zone, for `ret`.
+        "sub qword ptr [rsp + 160], 136",
+        "mov rax, [rsp + 160]",
+        "mov rcx, [rsp + 136]",
+        "mov [rax], rcx",
         "pop r15; pop r14; pop r13; pop r12; pop r11; pop r10; pop r9; pop r8",
         "pop rbp; pop rdi; pop rsi; pop rdx; pop rcx; pop rbx; pop rax",
-        "add rsp, 16",
-        "iretq",
+        "add rsp, 32",
+        "popfq",
+        "pop rsp",
+        "ret 128",
         take = sym take_upcall,
     )
 }
