@@ -11,6 +11,9 @@ use crate::files::Files;
 use crate::signal::Delivery;
 use crate::state::{Locked, Process, Thread};
 
+/// In nanoseconds.
+const POLLING_INTERVAL: u64 = 10_000_000;
+
 /// Who the calling process is. Until there are Unix users, everyone is root.
 #[derive(Clone, Copy)]
 pub struct Ids {
@@ -110,6 +113,12 @@ impl Task {
         match sys::thread_sync(operations, deadline) {
             Ok(_) => Ok(true),
             Err(Error::Interrupted) => Ok(false),
+            // The kernel has no memory to watch so many words, so the caller looks at them now and then instead.
+            Err(Error::OutOfMemory) if self.now() < deadline => {
+                let _ = sys::thread_sync(&[], deadline.min(self.now() + POLLING_INTERVAL));
+                Ok(false)
+            }
+            Err(Error::OutOfMemory) => Err(Errno::TIMEDOUT),
             Err(error) => Err(Errno::from(error)),
         }
     }

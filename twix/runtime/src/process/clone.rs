@@ -74,6 +74,10 @@ struct Start {
 }
 
 impl Start {
+    fn new(registers: &Registers, options: Options, birth: Birth) -> Self {
+        Self { fpu: fpu::State::CLEAN, registers: *registers, options, birth }
+    }
+
     /// Takes the caller's state, and says how `thread` is to start from it.
     fn prepare(&mut self, task: &Task, thread: &Thread) -> SpawnSpec {
         self.fpu.save(task.process.fpu);
@@ -98,17 +102,11 @@ pub fn clone(task: &mut Task, registers: &Registers, options: Options) -> Result
     if options.given(CLONE_SETTLS, options.tls).is_some_and(|tls| tls >= USER_END) {
         return Err(Errno::PERM);
     }
-    let birth = match options.flags & !OPTIONS {
-        THREAD => Birth::Thread,
-        VFORK => Birth::Vfork,
-        0 => Birth::Fork { map_is_locked: false },
-        _ => return Err(Errno::INVAL),
-    };
-    let mut start = Start { fpu: fpu::State::CLEAN, registers: *registers, options, birth };
-    match birth {
-        Birth::Thread => spawn_thread(task, start),
-        Birth::Vfork => vfork(task, &mut start),
-        Birth::Fork { .. } => fork(task, &mut start, 0),
+    match options.flags & !OPTIONS {
+        THREAD => spawn_thread(task, registers, options),
+        VFORK => vfork(task, registers, options),
+        0 => fork(task, registers, options, 0),
+        _ => Err(Errno::INVAL),
     }
 }
 
@@ -117,11 +115,12 @@ fn store_tid(address: Option<u64>, tid: u32) {
     let _ = address.map(|address| user::write(address, &tid));
 }
 
-fn spawn_thread(task: &mut Task, start: Start) -> Result<u64> {
+#[inline(never)]
+fn spawn_thread(task: &mut Task, registers: &Registers, options: Options) -> Result<u64> {
     task.thread.lock();
     let area = free_area(task.process)?;
     let (thread, tid) = (Thread::in_area(area), task.ids().pid + (area + 1) * PID_LIMIT);
-    store_tid(start.options.given(CLONE_PARENT_SETTID, start.options.parent_tid), tid);
+    store_tid(options.given(CLONE_PARENT_SETTID, options.parent_tid), tid);
     thread.adopt(tid);
     thread.blocked.set(task.thread.blocked.get());
     thread.name.set(task.thread.name.get());
@@ -132,7 +131,7 @@ fn spawn_thread(task: &mut Task, start: Start) -> Result<u64> {
     // SAFETY: the area is free, so the top of its stack is unused, and it is aligned for a `Start`. The new thread
     // runs `begin` on that.
     let spawned = unsafe {
-        place.write(start);
+        place.write(Start::new(registers, options, Birth::Thread));
         sys::thread_spawn(&(*place).prepare(task, thread))
     };
     let (id, token) = spawned.inspect_err(|_| thread.tid.store(0, Relaxed)).map_err(|_| Errno::AGAIN)?;
@@ -153,15 +152,18 @@ fn free_area(process: &Process) -> Result<u32> {
     }
 }
 
-fn fork(task: &mut Task, start: &mut Start, vfork_bit: u64) -> Result<u64> {
-    let exit_signal = checked((start.options.flags & CSIGNAL).into())?;
+/// Both processes copy every page of stack that this touches, so its frame holds one [`Start`] and little else.
+#[inline(never)]
+fn fork(task: &mut Task, registers: &Registers, options: Options, vfork_bit: u64) -> Result<u64> {
+    let exit_signal = checked((options.flags & CSIGNAL).into())?;
     task.files().before_fork()?;
     // Locking the map dirties its page in both processes, so it is done only if someone else could change it.
     let is_alone = task.process.threads.load(Relaxed) == 1 && !task.locked().borrows_memory;
-    if let Birth::Fork { map_is_locked } = &mut start.birth {
-        *map_is_locked = !is_alone;
-    }
-    let flags = if vfork_bit != 0 { SnapshotFlags::SHARE_PRIVATE } else { SnapshotFlags::empty() };
+    let (birth, flags) = match vfork_bit {
+        0 => (Birth::Fork { map_is_locked: !is_alone }, SnapshotFlags::empty()),
+        _ => (Birth::Vfork, SnapshotFlags::SHARE_PRIVATE),
+    };
+    let mut start = Start::new(registers, options, birth);
     task.process.block.spawn.set(start.prepare(task, task.thread));
 
     let space = (!is_alone).then(Space::lock);
@@ -175,7 +177,7 @@ fn fork(task: &mut Task, start: &mut Start, vfork_bit: u64) -> Result<u64> {
         [child.low, child.high, vfork_bit, exit_signal.into(), task.thread.blocked.get()],
     ) {
         Ok([pid, ..]) => {
-            store_tid(start.options.given(CLONE_PARENT_SETTID, start.options.parent_tid), pid as u32);
+            store_tid(options.given(CLONE_PARENT_SETTID, options.parent_tid), pid as u32);
             Ok(pid)
         }
         Err(error) => {
@@ -186,12 +188,12 @@ fn fork(task: &mut Task, start: &mut Start, vfork_bit: u64) -> Result<u64> {
     }
 }
 
-fn vfork(task: &mut Task, start: &mut Start) -> Result<u64> {
+fn vfork(task: &mut Task, registers: &Registers, options: Options) -> Result<u64> {
     let vforks = &task.process.block.vforks;
     let taken = task.locked().watched_vforks | vforks.load(SeqCst);
     let bit = 1u64.checked_shl(taken.trailing_ones()).ok_or(Errno::AGAIN)?;
     vforks.fetch_or(bit, SeqCst);
-    let pid = fork(task, start, bit).inspect_err(|_| _ = vforks.fetch_and(!bit, SeqCst))?;
+    let pid = fork(task, registers, options, bit).inspect_err(|_| _ = vforks.fetch_and(!bit, SeqCst))?;
 
     // The child is using this thread's stack, so no handler may run on it. Other signals act as usual.
     task.locked().watched_vforks |= bit;

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use libtwz::mapping::Mapping;
 use libtwz::sys;
 use libtwz::view::View;
-use licorice_abi::{Error, Hold, Kind, ObjectId, Protection, SpawnSpec};
+use licorice_abi::{Error, Hold, InfoFlags, Kind, ObjectId, Protection, SpawnSpec};
 use linux_raw_sys::general::{SIGCHLD, SIGCONT, SIGHUP, WCONTINUED, WEXITED, WNOWAIT, WSTOPPED};
 use twix_shared::protocol::{Answer, EXECUTED, Identity, NO_STOP_SIGNALS, NO_ZOMBIES, Request};
 use twix_shared::signal::{self, LAST_SIGNAL, WaitStatus, bit, index};
@@ -18,6 +18,9 @@ use crate::support;
 const VIEW_HOLD: Hold = Hold::keeping(Protection::READ_WRITE);
 /// The process that adopts orphans.
 const FIRST: u32 = 1;
+/// A fork costs most of its memory later, in faults that can only kill. So it fails while some memory is still free.
+const RESERVED_SHARE: u64 = 32;
+const MOST_RESERVED_FRAMES: u64 = 8192;
 
 impl Service {
     pub fn start_first(&mut self, view: ObjectId, spawn: SpawnSpec, root: ObjectId) -> Result<()> {
@@ -40,6 +43,10 @@ impl Service {
         let (Some(parents_view), Some(block)) = (&parent.view, parent.block()) else {
             return Err(Errno::SRCH);
         };
+        let memory = sys::system_info(InfoFlags::empty())?;
+        if memory.free_frames < (memory.total_frames / RESERVED_SHARE).min(MOST_RESERVED_FRAMES) {
+            return Err(Errno::NOMEM);
+        }
         let info = sys::object_stat(view)?;
         if info.kind != Kind::View as u32 || info.threads != 0 {
             return Err(Errno::INVAL);
