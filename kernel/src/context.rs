@@ -1,18 +1,20 @@
 //! Security contexts: what a thread may do with each object.
 
 use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 
 use licorice_abi::{Error, ObjectFlags, ObjectId, Protection, Settings};
 use spin::Once;
 
 use crate::lock::Lock;
 use crate::memory::admit;
-use crate::object::{Kept, Object, Record, Role};
+use crate::object::{Kept, Key, Object, Record, Role};
 use crate::translation;
 
 /// What a context may do beyond each object's owner or default rights.
-pub type Grants = Lock<BTreeMap<ObjectId, Protection>>;
+pub type Grants = Lock<BTreeMap<Key, (Protection, Weak<Object>)>>;
+/// The contexts that have a grant for an object. A grant ends with either side.
+pub type Grantees = Lock<BTreeMap<Key, Weak<Object>>>;
 
 static ROOT: Once<Kept> = Once::new();
 
@@ -56,18 +58,40 @@ impl<'a> Context<'a> {
         }
         let Record { owner, settings, .. } = object.record();
         let own = if owner == self.object.id { settings.owner_rights } else { settings.default_rights };
-        own | self.grants.lock().get(&object.id).copied().unwrap_or_default()
+        own | self.grants.lock().get(&object.key).map_or(Protection::empty(), |(rights, _)| *rights)
     }
 
     /// Replaces the grant for `object`. The change holds on every CPU when this returns.
-    pub fn grant(self, object: &Object, rights: Protection) -> Result<(), Error> {
+    pub fn grant(self, object: &Arc<Object>, rights: Protection) -> Result<(), Error> {
+        let (context, object) = (self.object.keep()?, object.keep()?);
+        let (mut grants, mut grantees) = (self.grants.lock(), object.grantees.lock());
         if rights.is_empty() {
-            self.grants.lock().remove(&object.id);
+            grants.remove(&object.key);
+            grantees.remove(&context.key);
         } else {
             admit()?;
-            self.grants.lock().insert(object.id, rights);
+            grants.insert(object.key, (rights, Arc::downgrade(&object)));
+            grantees.insert(context.key, Arc::downgrade(&context));
         }
+        drop((grants, grantees));
         translation::invalidate_everywhere(&object.cache);
         Ok(())
+    }
+}
+
+/// Drops the grants for an object that has ended; and if it was a context, those that it had, and its tables.
+pub fn forget(object: &Arc<Object>) {
+    let grantees = core::mem::take(&mut *object.grantees.lock());
+    for grantee in grantees.values().filter_map(Weak::upgrade) {
+        if let Ok(context) = Context::of(&grantee) {
+            context.grants.lock().remove(&object.key);
+        }
+    }
+    if let Ok(context) = Context::of(object) {
+        let grants = core::mem::take(&mut *context.grants.lock());
+        for granted in grants.values().filter_map(|(_, granted)| granted.upgrade()) {
+            granted.grantees.lock().remove(&object.key);
+        }
+        translation::end_context(object.key);
     }
 }

@@ -11,7 +11,7 @@ use crate::thread::{Thread, scheduler};
 use crate::translation::shootdown;
 use crate::{channel, object, syscall};
 
-/// Handles an interrupt, from user mode or from idle. No lock is held in either.
+/// Handles an interrupt, which comes only when no lock is held.
 pub fn interrupt(interrupt: Interrupt) {
     match interrupt {
         Interrupt::Timer => scheduler::expire_timers(),

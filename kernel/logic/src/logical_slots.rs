@@ -6,8 +6,21 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::ops::Range;
 
+use crate::page_map::overlap;
+
 /// How many dirty slots make a flush worth more than using new ones.
 const FLUSH_BATCH: usize = 128;
+
+/// AMD's CPUs reserve 12 GiB of addresses, guests' too: below 1 TiB on older models, and on newer ones below the top
+/// of the address space, which memory encryption may have lowered. So these are skipped below each power of two.
+fn reserved() -> impl Iterator<Item = Range<u32>> {
+    (10..=18).map(|bits| (1 << bits) - 12..1 << bits)
+}
+
+/// How many of `slots` are ever handed out.
+pub fn usable(slots: &Range<u32>) -> usize {
+    slots.len() - reserved().map(|hole| overlap(&hole, slots).len()).sum::<usize>()
+}
 
 /// What must happen before a slot can be taken.
 #[derive(Debug, PartialEq, Eq)]
@@ -42,11 +55,10 @@ impl<Owner: Copy> LogicalSlots<Owner> {
         let slot = match self.clean.pop_first() {
             Some(slot) => slot,
             None if self.dirty.len() >= FLUSH_BATCH => return Err(Need::Flush),
-            None => self.never_used.next().ok_or(if self.dirty.is_empty() {
-                Need::Eviction
-            } else {
-                Need::Flush
-            })?,
+            None => self
+                .never_used
+                .find(|slot| !reserved().any(|hole| hole.contains(slot)))
+                .ok_or(if self.dirty.is_empty() { Need::Eviction } else { Need::Flush })?,
         };
         self.owners.insert(slot, owner);
         Ok(slot)
@@ -76,6 +88,13 @@ impl<Owner: Copy> LogicalSlots<Owner> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_addresses_that_amd_reserves_are_skipped() {
+        let mut slots = LogicalSlots::new(1010..1026);
+        assert_eq!(core::iter::from_fn(|| slots.take(()).ok()).collect::<Vec<_>>(), [1010, 1011, 1024, 1025]);
+        assert_eq!(usable(&(1010..1026)), 4);
+    }
 
     #[test]
     fn a_slot_is_never_reused_before_a_flush_and_never_runs_out() {

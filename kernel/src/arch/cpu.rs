@@ -212,6 +212,13 @@ pub fn idle() {
     interrupts::disable();
 }
 
+/// Handles the interrupts that are waiting. No lock may be held.
+pub fn take_interrupts() {
+    interrupts::enable();
+    x86_64::instructions::nop();
+    interrupts::disable();
+}
+
 /// Stops this CPU for good.
 pub fn halt() -> ! {
     loop {

@@ -1,6 +1,6 @@
 //! The x86-64 machine, behind safe types. With `memory`, this is the only place with `unsafe`.
 //!
-//! The kernel runs with interrupts off, except while idle.
+//! The kernel runs with interrupts off, except while idle and between the steps of a long call.
 
 #![allow(unsafe_code)]
 

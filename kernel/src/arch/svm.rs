@@ -1,7 +1,7 @@
 //! AMD's nested paging: the kernel continues as its own guest, with every device and interrupt passed through.
 //!
 //! The host is a few lines with a stack of its own. It loads a second-level root and flushes when the kernel asks,
-//! and turns a nested fault into an exception for the kernel proper. It cannot use `%gs`, which may be a program's.
+//! and turns a nested fault into an interrupt for the kernel proper. It cannot use `%gs`, which may be a program's.
 
 use core::arch::{asm, naked_asm};
 
@@ -43,9 +43,11 @@ const PAT: usize = 0x668;
 
 const ASID: u64 = 1;
 const FLUSH_EVERYTHING: u64 = 1 << 32;
+const EXIT_VMRUN: u64 = 0x80;
 const EXIT_VMMCALL: u64 = 0x81;
 const EXIT_NESTED_FAULT: u64 = 0x400;
-const INVALID_OPCODE: u8 = 6;
+const INJECT_INTERRUPT: u64 = 1 << 31;
+const INJECT_INVALID_OPCODE: u64 = 1 << 31 | 3 << 8 | 6;
 
 /// One CPU's control block, which only that CPU touches.
 #[derive(Clone, Copy)]
@@ -157,16 +159,15 @@ unsafe extern "C" fn become_host(vmcb: Vmcb, physical: u64, stack: u64) {
 }
 
 extern "C" fn handle_exit(vmcb: Vmcb) {
-    let exception = |vector: u8| 1 << 31 | 3 << 8 | u64::from(vector);
     let from_kernel = vmcb.get(PRIVILEGE) >> 24 & 3 == 0;
     let (inject, flush) = match vmcb.get(EXIT_CODE) {
-        EXIT_NESTED_FAULT => (exception(trap::NESTED_FAULT), 0),
+        EXIT_NESTED_FAULT => (INJECT_INTERRUPT | u64::from(trap::NESTED_FAULT), 0),
         EXIT_VMMCALL if from_kernel => {
             vmcb.set(NESTED_ROOT, vmcb.get(RAX));
             vmcb.set(RIP, vmcb.get(RIP) + 3);
             (0, FLUSH_EVERYTHING)
         }
-        _ if !from_kernel => (exception(INVALID_OPCODE), 0),
+        EXIT_VMRUN | EXIT_VMMCALL if !from_kernel => (INJECT_INVALID_OPCODE, 0),
         code => panic!("SVM exit {code:#x} at {:#x}", vmcb.get(RIP)),
     };
     vmcb.set(INJECT, inject);

@@ -20,13 +20,13 @@ const BREAKPOINT: u8 = 3;
 const DOUBLE_FAULT: u8 = 8;
 const PAGE_FAULT: u8 = 14;
 const MACHINE_CHECK: u8 = 18;
-/// Where `svm` sends second-level faults: the vector that Intel CPUs use for theirs.
-pub(super) const NESTED_FAULT: u8 = 20;
 const FIRST_INTERRUPT: u8 = 32;
 pub(super) const TIMER_VECTOR: u8 = 32;
 pub(super) const KICK_VECTOR: u8 = 33;
 /// The first of two.
 pub(super) const SERIAL_VECTOR: u8 = 34;
+/// Where `svm` sends second-level faults. It is an interrupt, since SVM injects only the exceptions that AMD defines.
+pub(super) const NESTED_FAULT: u8 = 46;
 pub(super) const SPURIOUS_VECTOR: u8 = 47;
 const VECTORS: usize = 48;
 /// Stands for `syscall` in `Registers::vector`.
@@ -138,7 +138,7 @@ extern "C" fn handle(registers: &mut Registers) {
     let event = match (registers.vector, registers.vector as u8) {
         (SYSCALL, _) => Event::Call,
         (START, _) => Event::Start,
-        (_, vector @ FIRST_INTERRUPT..) => {
+        (_, vector @ FIRST_INTERRUPT..) if vector != NESTED_FAULT => {
             take_interrupt(vector);
             if !from_user {
                 return;

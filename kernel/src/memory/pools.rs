@@ -133,7 +133,8 @@ pub fn init(handover: &Handover, machine: &Machine) -> u32 {
 
 /// Fails if memory is so short that nothing more should be allocated for a program.
 pub fn admit() -> Result<(), OutOfMemory> {
-    if free_frames() > RESERVE { Ok(()) } else { Err(OutOfMemory) }
+    // Any thread may still go to sleep, which takes less than a quarter of a frame.
+    if free_frames() > RESERVE + crate::thread::count() / 4 { Ok(()) } else { Err(OutOfMemory) }
 }
 
 /// Takes `count` frames in a row, from this CPU's node if it has them, and returns the first one's number.

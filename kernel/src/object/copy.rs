@@ -12,7 +12,8 @@ use super::alias::Alias;
 use super::memory::{Access, Memory, Page, Span, pieces};
 use super::{Kept, Key, Object, PAGES, Record, Role};
 use crate::memory::{Frame, admit};
-use crate::translation::shootdown;
+use crate::thread::Thread;
+use crate::thread::scheduler::take_turns;
 
 fn page_of(offset: u64) -> u32 {
     (offset / PAGE_SIZE) as u32
@@ -36,7 +37,16 @@ impl Object {
     }
 
     /// Copies `length` bytes. Both ranges lie inside their objects. If memory runs out, part may have been copied.
-    pub fn copy_from(&self, to: u64, source: &Self, from: u64, length: u64) -> Result<(), Error> {
+    /// `thread` is the caller, which lets others run meanwhile.
+    pub fn copy_from(
+        &self,
+        thread: &Thread,
+        to: u64,
+        source: &Self,
+        from: u64,
+        length: u64,
+    ) -> Result<(), Error> {
+        take_turns(thread)?;
         let frames = source.gather(page_of(from)..page_of(from + length + PAGE_SIZE - 1))?;
         let end = to + length;
         let whole = to.next_multiple_of(PAGE_SIZE)..end - end % PAGE_SIZE;
@@ -49,10 +59,10 @@ impl Object {
                 page_of(source_of(whole.start)),
             )?
         {
-            self.copy_bytes(to..whole.start, &frames, from)?;
-            self.copy_bytes(whole.end..end, &frames, source_of(whole.end))
+            self.copy_bytes(thread, to..whole.start, &frames, from)?;
+            self.copy_bytes(thread, whole.end..end, &frames, source_of(whole.end))
         } else {
-            self.copy_bytes(to..end, &frames, from)
+            self.copy_bytes(thread, to..end, &frames, from)
         }
     }
 
@@ -69,10 +79,16 @@ impl Object {
         Ok(true)
     }
 
-    fn copy_bytes(&self, target: Range<u64>, frames: &PageMap<Frame>, from: u64) -> Result<(), Error> {
+    fn copy_bytes(
+        &self,
+        thread: &Thread,
+        target: Range<u64>,
+        frames: &PageMap<Frame>,
+        from: u64,
+    ) -> Result<(), Error> {
         let within = |offset: u64| (offset % PAGE_SIZE) as usize;
         for (to, piece) in pieces(target.start, (target.end - target.start) as usize) {
-            shootdown::answer();
+            take_turns(thread)?;
             for (from, part) in pieces(from + piece.start as u64, piece.len()) {
                 let (to, frame) = (to + part.start as u64, frames.get(page_of(from)));
                 // A hole stays a hole.

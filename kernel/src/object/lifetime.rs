@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use licorice_abi::{Error, MAX_CPUS, ObjectFlags};
 
-use super::{Key, Object, REGISTRY, Role};
+use super::{Key, Object, REGISTRY};
 use crate::arch::cpu;
 use crate::lock::Lock;
 use crate::memory::admit;
@@ -130,11 +130,8 @@ impl Object {
     }
 
     fn end(self: &Arc<Self>) {
-        match &self.role {
-            Role::View(_) => crate::view::end(self),
-            Role::Context(_) => translation::end_context(self.key),
-            Role::Data | Role::Thread(_) => {}
-        }
+        crate::view::end(self);
+        crate::context::forget(self);
         translation::invalidate_everywhere(&self.cache);
         self.memory.lock().end();
         sync::wake_object(self.key);

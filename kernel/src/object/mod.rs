@@ -23,7 +23,7 @@ use zerocopy::IntoBytes;
 pub use lifetime::{Kept, end_unkept};
 pub use memory::{Access, Page, pieces};
 
-use crate::context::Grants;
+use crate::context::{Grantees, Grants};
 use crate::lock::Lock;
 use crate::memory::admit;
 use crate::thread::{Thread, sync};
@@ -84,6 +84,7 @@ pub struct Object {
     pub key: Key,
     pub role: Role,
     pub cache: Arc<Cache>,
+    pub grantees: Grantees,
     record: Lock<Record>,
     life: lifetime::Life,
     memory: Lock<memory::Memory>,
@@ -118,6 +119,7 @@ impl Object {
             key,
             role: role(key),
             cache: Cache::new(key),
+            grantees: Grantees::default(),
             record: Lock::new(record),
             life: lifetime::Life::new(),
             memory: Lock::new(memory::Memory::new(record.flags.contains(ObjectFlags::NULL_PAGE))),

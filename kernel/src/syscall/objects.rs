@@ -84,7 +84,7 @@ fn copy_into(caller: &Caller<'_>, target: &Object, sources: u64, count: u64) -> 
     (1..count).try_for_each(|index| item(index).map(drop))?;
     (0..count).try_for_each(|index| {
         let (range, source) = item(index)?;
-        target.copy_from(range.target_offset, &source, range.source_offset, range.length)
+        target.copy_from(caller.thread, range.target_offset, &source, range.source_offset, range.length)
     })
 }
 

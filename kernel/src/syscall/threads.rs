@@ -143,7 +143,7 @@ pub fn sync(caller: &Caller<'_>, operations: u64, count: u64, deadline: u64) -> 
 
 pub fn grant(caller: &Caller<'_>, context: ObjectId, id: ObjectId, rights: Protection) -> Result<()> {
     let context = context.some().map_or_else(|| usable_context(caller, context), |id| caller.find(id))?;
-    Context::of(&context)?.grant(&*caller.find_owned(id)?, rights)
+    Context::of(&context)?.grant(&caller.find_owned(id)?, rights)
 }
 
 pub fn attach(caller: &Caller<'_>, context: ObjectId) -> Result<()> {

@@ -8,9 +8,9 @@ use crate::memory::UserAddress;
 use crate::view::{View, Watch};
 
 pub fn hold(caller: &Caller<'_>, view: ObjectId, id: ObjectId, hold: Hold) -> Result<()> {
-    // A snapshot copies a private object, and a mark is written into it.
-    let reads = if hold.contains(Hold::PRIVATE) { Protection::READ } else { Protection::empty() };
-    let object = caller.find_with(id, hold.rights() | reads)?;
+    // A snapshot's copy of a private object is the caller's, and so is all that its aliases can write.
+    let copies = if hold.contains(Hold::PRIVATE) { Protection::READ_WRITE } else { Protection::empty() };
+    let object = caller.find_with(id, hold.rights() | copies)?;
     if hold.intersects(Hold::MARK_0 | Hold::MARK_1) && caller.rights(&object).is_empty() {
         return Err(Error::Denied);
     }

@@ -152,13 +152,15 @@ impl Thread {
         let (kept, home) = (view.object.keep()?, view.home().object.keep()?);
         let roots = view.space().roots(self.whereabouts().1.key)?;
         view.add_thread(&self.shared());
-        let (_old_view, old_home) = self.with_placement(|placement| {
+        let (old_view, old_home) = self.with_placement(|placement| {
             placement.roots = roots;
             (core::mem::replace(&mut placement.view, kept), core::mem::replace(&mut placement.home, home))
         });
         self.activate();
         if old_home.key != view.home().object.key {
-            View::of(&old_home)?.remove_thread(self.token).inspect(|watch| watch.fire());
+            View::of(&Arc::clone(&old_home))?
+                .remove_thread(self.token, [old_view, old_home])
+                .inspect(|watch| watch.fire());
         }
         Ok(())
     }
@@ -215,8 +217,7 @@ fn finish(thread: Arc<Thread>) {
     drop((thread, context, attached, state));
     COUNT.fetch_sub(1, SeqCst);
     end_unkept();
-    drop((view, home));
-    let watch = View::of(&home_object).ok().and_then(|home| home.remove_thread(token));
+    let watch = View::of(&home_object).ok().and_then(|left| left.remove_thread(token, [view, home]));
     end_unkept();
     sync::announce(&state_object, THREAD_STATE_OFFSET + offset_of!(ThreadState, status) as u64, |_| status);
     sync::note_death(token);

@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
-use licorice_abi::{FOREVER, MAX_CPUS};
+use licorice_abi::{Error, FOREVER, MAX_CPUS};
 
 use super::Thread;
 use crate::arch::{clock, cpu, fiber};
@@ -136,6 +136,18 @@ fn suspend(thread: &Thread, reason: u8) {
 
 pub fn yield_now(thread: &Thread) {
     suspend(thread, YIELDS);
+}
+
+/// Lets timers and other threads go first if the caller has used up its slice, in a call that takes long. No lock may
+/// be held. Fails if the thread has been killed meanwhile.
+pub fn take_turns(thread: &Thread) -> Result<(), Error> {
+    shootdown::answer();
+    if clock::now() > thread.turn.began.load(Relaxed) + SLICE {
+        crate::object::end_unkept();
+        cpu::take_interrupts();
+        yield_now(thread);
+    }
+    if thread.is_ending() { Err(Error::Interrupted) } else { Ok(()) }
 }
 
 /// Ends the calling thread. Nothing on its stack is dropped.

@@ -1,7 +1,7 @@
 //! Upcalls: faults and other threads' messages, handed to the thread's own entry.
 
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicU8, AtomicU64};
 
 use licorice_abi::{Cause, Error, Protection, Registers, STATUS_FAULTED, UpcallFrame, UpcallSpec};
 
@@ -13,15 +13,18 @@ use crate::memory::UserAddress;
 
 /// What a function may use below its stack pointer.
 const RED_ZONE: u64 = 128;
+/// A message waits to be delivered.
+const WAITING: u8 = 1;
+/// It has not ended a sleep yet.
+const INTERRUPTS: u8 = 2;
 
 #[derive(Default)]
 pub struct Upcalls {
     /// Both its entries are user addresses.
     spec: Lock<UpcallSpec>,
     bits: AtomicU64,
-    has_message: AtomicBool,
-    /// A message has come that has neither been delivered nor ended a sleep.
-    interrupts: AtomicBool,
+    /// One word, so that a message sets both of its flags at once.
+    message: AtomicU8,
 }
 
 impl Upcalls {
@@ -43,32 +46,30 @@ impl Upcalls {
     }
 
     pub(super) fn is_interrupting(&self) -> bool {
-        self.interrupts.load(SeqCst)
+        self.message.load(SeqCst) & INTERRUPTS != 0
     }
 
     pub(super) fn note_interrupted(&self) {
-        self.interrupts.store(false, SeqCst);
+        self.message.fetch_and(!INTERRUPTS, SeqCst);
     }
 }
 
 impl Thread {
     pub fn send(&self, bits: u64) {
         self.upcalls.bits.fetch_or(bits, SeqCst);
-        self.upcalls.interrupts.store(true, SeqCst);
-        self.upcalls.has_message.store(true, SeqCst);
+        self.upcalls.message.store(WAITING | INTERRUPTS, SeqCst);
         scheduler::disturb(self);
     }
 
     /// Delivers a waiting message, unless the thread is in its quiet range. Then it waits for a later return to
     /// user mode, at the latest that from a timer interrupt.
     pub fn deliver_message(&self, registers: &mut Registers) {
-        if !self.upcalls.has_message.load(SeqCst) {
+        if self.upcalls.message.load(SeqCst) & WAITING == 0 {
             return;
         }
         let spec = *self.upcalls.spec.lock();
         if spec.entry != 0 && !(spec.quiet_start..spec.quiet_end).contains(&registers.rip) {
-            self.upcalls.has_message.store(false, SeqCst);
-            self.upcalls.note_interrupted();
+            self.upcalls.message.store(0, SeqCst);
             self.upcall(registers, Cause::Message, Protection::empty(), self.upcalls.bits.swap(0, SeqCst));
         }
     }

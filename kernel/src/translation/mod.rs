@@ -19,6 +19,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use licorice_abi::{OBJECT_SIZE, Protection, SLOT_COUNT, SystemInfo, Translation};
+use licorice_logic::logical_slots;
 use licorice_logic::options::Options;
 use spin::Once;
 
@@ -138,7 +139,11 @@ pub fn init(options: &Options, gigabytes: u32) -> Translation {
                 let end = ((1 << svm::logical_address_bits()) / OBJECT_SIZE) as u32;
                 let slots =
                     gigabytes..end.min(gigabytes.saturating_add(options.logical_slots.unwrap_or(end)));
-                (Translation::Npt, Box::new(npt::Npt::new(slots.clone())), slots.len() as u64)
+                (
+                    Translation::Npt,
+                    Box::new(npt::Npt::new(slots.clone())),
+                    logical_slots::usable(&slots) as u64,
+                )
             }
             _ => (Translation::Composed, Box::<composed::Composed>::default(), 0),
         };

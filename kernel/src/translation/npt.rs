@@ -18,7 +18,7 @@ use licorice_logic::logical_slots::{LogicalSlots, Need};
 
 use super::top_table::TopTable;
 use super::{Backend, Install, Roots, Shortage, Space, shootdown};
-use crate::memory::{Entry, Logical, OutOfMemory, Physical};
+use crate::memory::{Entry, Logical, OutOfMemory, Physical, admit};
 use crate::object::Key;
 
 pub struct Npt {
@@ -100,6 +100,7 @@ impl Backend for Npt {
     ) -> Result<(), Shortage> {
         let logical = self.logical_slot((object, install.request.held))?;
         if !self.filled.contains(&(logical, install.context)) {
+            admit()?;
             self.context(install.context)?.set(logical, Entry::user(directory, install.rights))?;
             self.filled.insert((logical, install.context));
         }

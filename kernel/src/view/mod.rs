@@ -15,7 +15,7 @@ use core::ops::Range;
 use licorice_abi::Error;
 
 use crate::lock::{Guard, Lock};
-use crate::object::{Key, Object, Role};
+use crate::object::{Kept, Key, Object, Role};
 use crate::thread::{Thread, sync};
 use crate::translation::Space;
 
@@ -69,7 +69,7 @@ pub fn role(key: Key, parent: Option<View<'_>>) -> Role {
     }))
 }
 
-/// Frees what a view has beyond its pages.
+/// Frees what an object that has ended had beyond its pages, if it was a view.
 pub fn end(object: &Arc<Object>) {
     let Ok(view) = View::of(object) else { return };
     view.state.space.end();
@@ -120,9 +120,11 @@ impl<'a> View<'a> {
         self.lock().threads.insert(thread.token, Arc::downgrade(thread));
     }
 
-    /// Returns the watch to fire if that was the last thread.
-    pub fn remove_thread(self, token: u64) -> Option<Watch> {
+    /// Returns the watch to fire if that was the last thread. The thread stops keeping its view and home in the
+    /// same step, so that the view neither ends before the watch is read nor is seen empty while still kept.
+    pub fn remove_thread(self, token: u64, kept: [Kept; 2]) -> Option<Watch> {
         let mut home = self.lock();
+        drop(kept);
         home.threads.remove(&token);
         home.watch.clone().filter(|_| home.threads.is_empty())
     }

@@ -58,11 +58,14 @@ impl View<'_> {
             return Err(Cause::NoSuchObject);
         }
         let limit = object.memory_limit();
-        let (request, rights) =
-            match held.map(|(_, rights)| rights & limit).filter(|rights| rights.contains(needs)) {
-                Some(rights) => (Request { protection: request & rights, held: true }, Protection::all()),
-                None => (Request { protection: request, held: false }, context.rights(&object) & limit),
-            };
+        let held = held.map_or(Protection::empty(), |(_, rights)| rights & limit & request);
+        let allowed = context.rights(&object) & limit;
+        // The choice must not depend on the access where it can be helped, or each kind would undo the other's.
+        let (request, rights) = if held == request || held.contains(needs) && !allowed.contains(held) {
+            (Request { protection: held, held: true }, Protection::all())
+        } else {
+            (Request { protection: request, held: false }, allowed)
+        };
         if !rights.contains(needs) {
             return Err(Cause::Denied);
         }

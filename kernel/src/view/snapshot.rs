@@ -32,7 +32,8 @@ impl View<'_> {
         // Nothing locks an older view while it has this one locked, so the two locks are always in this order.
         let view = View::of(&copy)?;
         let mut new_home = view.lock();
-        for (&(id, hold), held) in &home.holds.0 {
+        // A view's hold on itself keeps nothing. In the copy it would, and its anchor is often this view.
+        for (&(id, hold), held) in home.holds.0.iter().filter(|((id, _), _)| *id != self.object.id) {
             new_home.holds.add(&copy, copies.get(&id).map_or(&held.object, |copy| copy), hold, held.count)?;
         }
         drop((new_home, home));
