@@ -23,6 +23,9 @@ const EXIT_INFO_2: usize = 0x080;
 const NESTED_PAGING: usize = 0x090;
 const INJECT: usize = 0x0a8;
 const NESTED_ROOT: usize = 0x0b0;
+/// Two words that the manual leaves to the host. QEMU clears the exit information on entry, so it is copied here.
+const FAULT_ADDRESS: usize = 0x3e0;
+const FAULT_CODE: usize = 0x3e8;
 const CS: usize = 0x410;
 const SS: usize = 0x420;
 const GDTR: usize = 0x460;
@@ -161,7 +164,11 @@ unsafe extern "C" fn become_host(vmcb: Vmcb, physical: u64, stack: u64) {
 extern "C" fn handle_exit(vmcb: Vmcb) {
     let from_kernel = vmcb.get(PRIVILEGE) >> 24 & 3 == 0;
     let (inject, flush) = match vmcb.get(EXIT_CODE) {
-        EXIT_NESTED_FAULT => (INJECT_INTERRUPT | u64::from(trap::NESTED_FAULT), 0),
+        EXIT_NESTED_FAULT => {
+            vmcb.set(FAULT_ADDRESS, vmcb.get(EXIT_INFO_2));
+            vmcb.set(FAULT_CODE, vmcb.get(EXIT_INFO_1));
+            (INJECT_INTERRUPT | u64::from(trap::NESTED_FAULT), 0)
+        }
         EXIT_VMMCALL if from_kernel => {
             vmcb.set(NESTED_ROOT, vmcb.get(RAX));
             vmcb.set(RIP, vmcb.get(RIP) + 3);
@@ -180,8 +187,8 @@ pub fn load(root: Physical) {
     unsafe { asm!("vmmcall", in("rax") root.0, options(nostack, preserves_flags)) };
 }
 
-/// The address and error code of the nested fault being delivered. The next exit overwrites them.
+/// The address and error code of the nested fault being delivered.
 pub(super) fn last_fault() -> (Logical, u64) {
     let vmcb = Vmcb(cpu::local().vmcb.get());
-    (Logical(vmcb.get(EXIT_INFO_2)), vmcb.get(EXIT_INFO_1))
+    (Logical(vmcb.get(FAULT_ADDRESS)), vmcb.get(FAULT_CODE))
 }
