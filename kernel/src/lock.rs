@@ -2,7 +2,7 @@
 //!
 //! Locks are taken in this order, and none is held while a thread sleeps:
 //!
-//! 1. a home view's state, a thread's placement
+//! 1. a home view's state, a thread's placement, then a view's residents
 //! 2. an object's ties, then its record; a context's grants, then an object's grantees; the registry
 //! 3. an object's memory; an aliaser's before its target's
 //! 4. an object's list of aliasers; `thread_sync` buckets, then the live tokens

@@ -37,7 +37,7 @@ pub fn info(caller: &Caller<'_>, output: u64, room: u64, flags: u64) -> Result<u
 }
 
 pub fn io(caller: &Caller<'_>, channel: u64, operation: u64, address: u64, length: u64) -> Result<u64> {
-    let channel = Channel::from_number(channel).ok_or(Error::NotFound)?;
+    let channel = Channel::from_number(channel).ok_or(Error::InvalidArgument)?;
     if channel != Channel::Random {
         caller.check_root()?;
     }

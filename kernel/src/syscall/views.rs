@@ -43,7 +43,7 @@ pub fn watch(caller: &Caller<'_>, view: ObjectId, word: u64, bits: u64) -> Resul
     // The page gets its frame now, so that firing needs no memory.
     caller.with_page(word, Protection::WRITE, |_| ())?;
     let (object, offset) = caller.locate(word, Protection::WRITE)?;
-    View::of(&caller.find_view(view)?).map(|view| view.watch(Watch { object, offset, bits }))
+    View::of(&caller.find_view(view)?)?.watch(Watch { object, offset, bits })
 }
 
 /// The call `Become`.

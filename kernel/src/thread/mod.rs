@@ -23,7 +23,7 @@ use crate::lock::Lock;
 use crate::memory::{UserAddress, admit};
 use crate::object::{Kept, Key, Object, Record, Role, end_unkept};
 use crate::translation::{Roots, shootdown};
-use crate::view::View;
+use crate::view::{Stay, View, Watch};
 
 pub struct Thread {
     pub fiber: Fiber,
@@ -44,8 +44,7 @@ pub struct Thread {
 
 /// All that a thread keeps alive.
 struct Placement {
-    view: Kept,
-    home: Kept,
+    stay: Stay,
     context: Kept,
     attached: BTreeMap<Key, Kept>,
     state: Kept,
@@ -80,8 +79,7 @@ fn next_token() -> u64 {
 
 /// Makes a thread. It runs once it is given to [`scheduler::start`], which must follow.
 pub fn create(start: Start<'_>, adjust: impl FnOnce(&mut Registers)) -> Result<Arc<Thread>, Error> {
-    let (view, home, context) =
-        (start.view.object.keep()?, start.view.home().object.keep()?, start.context.keep()?);
+    let (stay, context) = (Stay::new(start.view)?, start.context.keep()?);
     let roots = start.view.space().roots(context.key)?;
     let settings = Settings { owner_rights: Protection::READ_WRITE, ..Settings::default() };
     let record = Record::new(context.id, settings, ObjectFlags::NULL_PAGE);
@@ -111,7 +109,7 @@ pub fn create(start: Start<'_>, adjust: impl FnOnce(&mut Registers)) -> Result<A
         calls: AtomicU64::new(0),
         faults: AtomicU64::new(0),
         me: Weak::clone(me),
-        placement: Lock::new(Some(Placement { view, home, context, attached, state, roots })),
+        placement: Lock::new(Some(Placement { stay, context, attached, state, roots })),
         status: Once::new(),
         ending: AtomicBool::new(false),
         turn: scheduler::Turn::default(),
@@ -122,7 +120,7 @@ pub fn create(start: Start<'_>, adjust: impl FnOnce(&mut Registers)) -> Result<A
     }
     COUNT.fetch_add(1, SeqCst);
     sync::note_birth(token);
-    start.view.add_thread(&thread);
+    thread.with_placement(|placement| placement.stay.enter(&thread));
     Ok(thread)
 }
 
@@ -131,37 +129,39 @@ impl Thread {
         self.me.upgrade().expect("a thread is always in an `Arc`")
     }
 
+    pub fn weak(&self) -> Weak<Self> {
+        Weak::clone(&self.me)
+    }
+
     fn with_placement<R>(&self, work: impl FnOnce(&mut Placement) -> R) -> R {
         work(self.placement.lock().as_mut().expect("a thread that has ended does not run"))
     }
 
     /// The view and the active context. Only the thread itself asks.
     pub fn whereabouts(&self) -> (Arc<Object>, Arc<Object>) {
-        self.with_placement(|placement| (Arc::clone(&placement.view), Arc::clone(&placement.context)))
+        self.with_placement(|placement| {
+            (Arc::clone(placement.stay.view().object), Arc::clone(&placement.context))
+        })
     }
 
     /// Loads the thread's tables on this CPU.
     fn activate(&self) {
         self.with_placement(|placement| {
-            shootdown::activate(View::of(&placement.view).ok().map(|view| (view.space(), placement.roots)));
+            shootdown::activate(Some((placement.stay.view().space(), placement.roots)));
         });
     }
 
     /// Moves the calling thread to another view.
     pub fn enter_view(&self, view: View<'_>) -> Result<(), Error> {
-        let (kept, home) = (view.object.keep()?, view.home().object.keep()?);
+        let stay = Stay::new(view)?;
         let roots = view.space().roots(self.whereabouts().1.key)?;
-        view.add_thread(&self.shared());
-        let (old_view, old_home) = self.with_placement(|placement| {
+        stay.enter(self);
+        let old = self.with_placement(|placement| {
             placement.roots = roots;
-            (core::mem::replace(&mut placement.view, kept), core::mem::replace(&mut placement.home, home))
+            core::mem::replace(&mut placement.stay, stay)
         });
         self.activate();
-        if old_home.key != view.home().object.key {
-            View::of(&Arc::clone(&old_home))?
-                .remove_thread(self.token, [old_view, old_home])
-                .inspect(|watch| watch.fire());
-        }
+        old.leave(self.token).iter().flatten().for_each(Watch::fire);
         Ok(())
     }
 
@@ -181,7 +181,7 @@ impl Thread {
     pub fn switch_context(&self, context: &Object) -> Result<(), Error> {
         self.with_placement(|placement| {
             let context = placement.attached.get(&context.key).ok_or(Error::Denied)?;
-            placement.roots = View::of(&placement.view)?.space().roots(context.key)?;
+            placement.roots = placement.stay.view().space().roots(context.key)?;
             placement.context = context.clone();
             Ok::<(), Error>(())
         })?;
@@ -205,11 +205,11 @@ impl Thread {
 /// end finds the memory back.
 fn finish(thread: Arc<Thread>) {
     shootdown::activate(None);
-    let Some(Placement { view, home, context, attached, state, .. }) = thread.placement.lock().take() else {
+    let Some(Placement { stay, context, attached, state, .. }) = thread.placement.lock().take() else {
         return;
     };
     let (token, status) = (thread.token, thread.status.get().copied().unwrap_or_default());
-    let (state_object, home_object) = (Arc::clone(&state), Arc::clone(&home));
+    let state_object = Arc::clone(&state);
     // Another CPU may be just done with waking it.
     while Arc::strong_count(&thread) > 1 {
         shootdown::relax();
@@ -217,11 +217,11 @@ fn finish(thread: Arc<Thread>) {
     drop((thread, context, attached, state));
     COUNT.fetch_sub(1, SeqCst);
     end_unkept();
-    let watch = View::of(&home_object).ok().and_then(|left| left.remove_thread(token, [view, home]));
+    let watches = stay.leave(token);
     end_unkept();
     sync::announce(&state_object, THREAD_STATE_OFFSET + offset_of!(ThreadState, status) as u64, |_| status);
     sync::note_death(token);
     sync::announce(&state_object, THREAD_STATE_OFFSET + offset_of!(ThreadState, exited) as u64, |_| 1);
-    watch.inspect(|watch| watch.fire());
+    watches.iter().flatten().for_each(Watch::fire);
     crate::loader::note_end(token);
 }

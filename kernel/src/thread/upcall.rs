@@ -96,7 +96,7 @@ impl Thread {
         if address < spec.stack_bottom || caller.write(address, &frame).is_err() {
             // The others would wait for this thread in vain.
             ends("a view with no room for an upcall");
-            return caller.view().each_thread(|thread| thread.kill(STATUS_FAULTED));
+            return caller.view().home().each_thread(|thread| thread.kill(STATUS_FAULTED));
         }
         *registers =
             Registers { rip: spec.entry, rsp: address, rdi: address, rflags: INITIAL_FLAGS, ..*registers };

@@ -1,22 +1,24 @@
 //! Views: objects whose entries say what each slot maps.
 //!
-//! A view with no parent is a *home*. It has the holds and the threads, its children's included, and its lock
+//! A view with no parent is a *home*. It has the holds, which its children use too, and its lock
 //! orders their faults against invalidation: an entry is read and installed under it.
 
 mod holds;
+mod residents;
 mod resolve;
 mod snapshot;
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
-use alloc::sync::{Arc, Weak};
+use alloc::sync::Arc;
 use core::ops::Range;
 
 use licorice_abi::Error;
 
+pub use residents::{Stay, Watch};
+
 use crate::lock::{Guard, Lock};
-use crate::object::{Kept, Key, Object, Role};
-use crate::thread::{Thread, sync};
+use crate::object::{Key, Object, Role};
 use crate::translation::Space;
 
 pub struct ViewState {
@@ -24,29 +26,13 @@ pub struct ViewState {
     /// A child does not keep its parent alive, since the parent often holds the child.
     parent: Option<Arc<Object>>,
     home: Lock<Home>,
+    residents: Lock<residents::Residents>,
 }
 
 #[derive(Default)]
 struct Home {
     holds: holds::Holds,
-    /// By token.
-    threads: BTreeMap<u64, Weak<Thread>>,
     children: BTreeMap<Key, Arc<Space>>,
-    watch: Option<Watch>,
-}
-
-/// Bits to set in a word when the last thread has left a view.
-#[derive(Clone)]
-pub struct Watch {
-    pub object: Arc<Object>,
-    pub offset: u64,
-    pub bits: u64,
-}
-
-impl Watch {
-    pub fn fire(&self) {
-        sync::announce(&self.object, self.offset, |word| word | self.bits);
-    }
 }
 
 /// An object that is known to be a view.
@@ -66,12 +52,14 @@ pub fn role(key: Key, parent: Option<View<'_>>) -> Role {
         space,
         parent: parent.map(|view| Arc::clone(view.object)),
         home: Lock::default(),
+        residents: Lock::default(),
     }))
 }
 
 /// Frees what an object that has ended had beyond its pages, if it was a view.
 pub fn end(object: &Arc<Object>) {
     let Ok(view) = View::of(object) else { return };
+    view.forget_watch();
     view.state.space.end();
     let mut home = view.lock();
     if view.is_home() {
@@ -110,31 +98,5 @@ impl<'a> View<'a> {
         let home = self.lock();
         self.space().invalidate(slots.clone());
         home.children.values().filter(|_| self.is_home()).for_each(|child| child.invalidate(slots.clone()));
-    }
-
-    pub fn watch(self, watch: Watch) {
-        self.lock().watch = Some(watch);
-    }
-
-    pub fn add_thread(self, thread: &Arc<Thread>) {
-        self.lock().threads.insert(thread.token, Arc::downgrade(thread));
-    }
-
-    /// Returns the watch to fire if that was the last thread. The thread stops keeping its view and home in the
-    /// same step, so that the view neither ends before the watch is read nor is seen empty while still kept.
-    pub fn remove_thread(self, token: u64, kept: [Kept; 2]) -> Option<Watch> {
-        let mut home = self.lock();
-        drop(kept);
-        home.threads.remove(&token);
-        home.watch.clone().filter(|_| home.threads.is_empty())
-    }
-
-    pub fn thread_count(self) -> usize {
-        self.lock().threads.len()
-    }
-
-    /// Visits every thread of the home. None can join meanwhile.
-    pub fn each_thread(self, visit: impl FnMut(Arc<Thread>)) {
-        self.lock().threads.values().filter_map(Weak::upgrade).for_each(visit);
     }
 }
