@@ -118,6 +118,11 @@ impl Builder {
             let node = self.create(&device.attributes, self.author.now, 0, 0)?;
             self.name(directory, device.name.as_bytes(), node)?;
         }
+        self.make_directories(directory, b"fd")?;
+        for (name, target) in [("stdin", b"fd/0"), ("stdout", b"fd/1"), ("stderr", b"fd/2")] {
+            let link = symlink::create(target, 0, 0, self.author.now)?;
+            self.name(directory, name.as_bytes(), Entry { id: link.id(), kind: Kind::Symlink })?;
+        }
         self.name(directory, b"log", Entry { id: log_inbox, kind: Kind::Native })
     }
 

@@ -50,3 +50,16 @@ TEST(random_bytes_differ_even_across_fork) {
         for (int j = 0; j < i; j++)
             CHECK(memcmp(samples[i], samples[j], 32) != 0);
 }
+
+TEST(a_descriptor_has_a_name_in_dev) {
+    struct pipe pipe = make_pipe(0);
+    OK(dup2(pipe.reader, 0));
+    OK(dup2(pipe.writer, 70));
+    int writer = OK(open("/dev/fd/70", O_WRONLY | O_CREAT | O_TRUNC, 0644));
+    PUT(writer, "text");
+    SAME_TEXT(read_once(OK(open("/dev/stdin", O_RDONLY))), "text");
+    struct stat status;
+    OK(stat("/dev/stdin", &status));
+    EQUAL(status.st_ino, status_of(0).st_ino);
+    FAILS(open("/dev/fd/999", O_RDONLY), ENOENT);
+}

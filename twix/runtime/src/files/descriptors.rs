@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::{
     F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLK,
-    F_OFD_SETLKW, F_SETFD, F_SETFL, F_SETLK, F_SETLKW, F_SETPIPE_SZ, FD_CLOEXEC, O_CLOEXEC,
+    F_OFD_SETLKW, F_SETFD, F_SETFL, F_SETLK, F_SETLKW, F_SETPIPE_SZ, FD_CLOEXEC, O_ACCMODE, O_CLOEXEC,
+    O_DIRECTORY, O_RDWR,
 };
 use twix_shared::pipe::CAPACITY;
 use twix_shared::pty::{End, Pty};
@@ -117,6 +118,18 @@ pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result
 pub fn dup(task: &mut Task, fd: i32) -> Result<u64> {
     let description = get_any(task, fd)?;
     add(task, description, 0, false).map(|fd| fd as u64)
+}
+
+/// Opens `/dev/fd/N`. As on the BSDs, that duplicates the descriptor, and can ask for no more access than it has.
+pub fn reopen(task: &mut Task, fd: i32, flags: u32) -> Result<u64> {
+    let description = get_any(task, fd).map_err(|_| Errno::NOENT)?;
+    if flags & O_DIRECTORY != 0 && !matches!(description.target, Target::Directory(_)) {
+        return Err(Errno::NOTDIR);
+    }
+    if ![O_RDWR, flags & O_ACCMODE].contains(&(description.flags() & O_ACCMODE)) {
+        return Err(Errno::ACCES);
+    }
+    add(task, description, 0, flags & O_CLOEXEC != 0).map(|fd| fd as u64)
 }
 
 pub fn dup2(task: &mut Task, fd: i32, new: i32) -> Result<u64> {

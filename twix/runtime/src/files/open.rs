@@ -10,7 +10,7 @@ use twix_shared::tree::{Last, Place};
 use twix_shared::{Errno, Result};
 
 use super::description::Target;
-use super::regular::Regular;
+use super::regular::{self, Regular};
 use super::{author, descriptors, device, new_attributes, path, pipe};
 use crate::task::Task;
 
@@ -30,6 +30,9 @@ pub fn openat(task: &mut Task, from: i32, path: u64, mut flags: u32, permissions
     descriptors::lowest_free(task, 0)?;
     loop {
         let place = path::locate(task, from, path, last)?;
+        if let Some(fd) = path::named_descriptor(task, &place) {
+            return descriptors::reopen(task, fd, flags);
+        }
         let outcome = match place.entry {
             _ if has(O_CREAT) && place.wants_directory => Err(Errno::ISDIR),
             None if has(O_CREAT) => create(task, &place, flags, permissions),
@@ -52,6 +55,9 @@ pub fn openat(task: &mut Task, from: i32, path: u64, mut flags: u32, permissions
 }
 
 fn create(task: &mut Task, place: &Place, flags: u32, permissions: u32) -> Result<i32> {
+    if regular::free_space()? == 0 {
+        return Err(Errno::NOSPC);
+    }
     let author = author(task);
     let file = node::create(&new_attributes(task, S_IFREG, permissions), node::WRITING, author.now)?;
     task.files().tree.link(place, Entry { id: file.id(), kind: Kind::Regular }, author)?;

@@ -9,12 +9,23 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use libtwz::mapping::Mapping;
 use libtwz::sys;
-use licorice_abi::{Hold, OBJECT_SIZE, ObjectId, PAGE_SIZE, Protection, RangeOperation, RangeSpec};
+use licorice_abi::{
+    Hold, InfoFlags, OBJECT_SIZE, ObjectId, PAGE_SIZE, Protection, RangeOperation, RangeSpec,
+};
 use twix_shared::directory::Author;
 use twix_shared::node::{self, DATA_OFFSET, Header, MAX_FILE_SIZE};
 use twix_shared::{Errno, Result};
 
 use super::buffers::Buffers;
+
+/// A write looks at the free memory each time that it makes a file pass a multiple of this size.
+const SPACE_CHECK: u64 = 256 << 10;
+
+/// How many more bytes files may take. They leave a sixteenth of memory, up to 64 MiB, so that `rm` can still run.
+pub fn free_space() -> Result<u64> {
+    let system = sys::system_info(InfoFlags::empty())?;
+    Ok((system.free_frames * PAGE_SIZE).saturating_sub((system.total_frames * PAGE_SIZE / 16).min(64 << 20)))
+}
 
 pub struct Regular(pub Mapping);
 
@@ -65,9 +76,15 @@ impl Regular {
         let _guard = header.lock.lock(author.token);
         let size = self.size();
         let start = if append { size } else { offset.load(Relaxed) };
-        let length = buffers.remaining().min(MAX_FILE_SIZE.saturating_sub(start) as usize);
+        let mut length = buffers.remaining().min(MAX_FILE_SIZE.saturating_sub(start) as usize);
         if length == 0 {
             return Err(Errno::FBIG);
+        }
+        if (start + length as u64) / SPACE_CHECK > size / SPACE_CHECK {
+            length = length.min((size.saturating_sub(start) + free_space()?) as usize);
+            if length == 0 {
+                return Err(Errno::NOSPC);
+            }
         }
         if start > size {
             self.clear_from(size)?;

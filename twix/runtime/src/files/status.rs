@@ -12,7 +12,7 @@ use twix_shared::node::{self, Attributes, FORMAT, Header, Kind, Status};
 use twix_shared::{Errno, Result};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::{descriptors, path};
+use super::{descriptors, path, regular};
 use crate::task::Task;
 use crate::user;
 
@@ -130,7 +130,7 @@ pub fn statfs(task: &mut Task, subject: Subject, address: u64) -> Result<u64> {
         block_size: PAGE_SIZE,
         blocks: system.total_frames,
         free_blocks: free,
-        available_blocks: free,
+        available_blocks: regular::free_space()? / PAGE_SIZE,
         nodes: system.objects + free,
         free_nodes: free,
         id: FILE_SYSTEM,
