@@ -3,6 +3,7 @@
 //! [`build`] makes a kernel and an [`image`], [`machine`] boots them, and [`host`] is what both stand on.
 //! Standard output belongs to the guest's command; whatever xtask has to say goes to standard error.
 
+mod bench;
 mod build;
 mod cc;
 mod doctor;
@@ -28,6 +29,8 @@ enum Task {
     Run(run::Args),
     /// Run every test, on the host and in the guest
     Test(test::Args),
+    /// Measure speed
+    Bench(bench::Args),
     /// Build everything without booting it
     Build {
         #[command(flatten)]
@@ -62,6 +65,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             }
             build::build(&build::Options { warnings: !verbose, ..options })?;
         }
+        Task::Bench(args) => bench::run(&args)?,
         Task::Cc(args) => cc::run(&args)?,
         Task::Lint(args) => lint::run(&args)?,
     }
