@@ -147,7 +147,7 @@ macro_rules! operations {
 }
 
 operations! {
-    /// `[view.low, view.high, bit in vforks or 0, signal at exit, blocked signals]` → `[pid]`. The view must be
+    /// `[view.low, view.high, bit in vforks or 0, signal at exit, signals from before]` → `[pid]`. The view must be
     /// tied to the caller's.
     Fork,
     /// Lets the parent of a `vfork` child go on.

@@ -2,6 +2,7 @@
 //!
 //! The service touches one page of each process's view, and that can fault: memory may have run out, or the
 //! process may have protected the page. The handler then kills that process and maps a spare page in its place.
+//! A terminal that faults is replaced in the same way.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::arch::naked_asm;
@@ -116,7 +117,9 @@ unsafe extern "C" fn upcall() {
 extern "C" fn mend(frame: &UpcallFrame) {
     let (cause, slot) = (Cause::from_number(frame.cause.into()), (frame.detail / OBJECT_SIZE) as u32);
     let in_a_block = (frame.detail % OBJECT_SIZE).wrapping_sub(BLOCK_OFFSET) < PAGE_SIZE;
-    let victim = View::own().entry(slot).filter(|entry| in_a_block && entry.id != SPARE.get());
+    let victim = View::own()
+        .entry(slot)
+        .filter(|entry| entry.id != SPARE.get() && (in_a_block || cause != Some(Cause::OutOfMemory)));
     match (cause, victim) {
         (Some(Cause::Message), _) => {}
         (Some(Cause::RangeProtected | Cause::Denied | Cause::OutOfMemory), Some(victim))
@@ -125,7 +128,7 @@ extern "C" fn mend(frame: &UpcallFrame) {
             // SAFETY: the threads are another program's, and a block is valid for any bytes. If either call fails,
             // the fault comes again.
             unsafe {
-                let _ = sys::thread_kill(victim.id);
+                let _ = in_a_block.then(|| sys::thread_kill(victim.id));
                 let _ = View::own().replace(slot, view::entry(SPARE.get(), Protection::READ_WRITE));
             }
         }

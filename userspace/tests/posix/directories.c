@@ -240,3 +240,24 @@ TEST(a_path_may_pass_through_a_hundred_directories) {
     CHECK(getcwd(deepest, sizeof deepest));
     SAME_TEXT(content_of(strcat(deepest, "/file")), "text");
 }
+
+TEST(of_two_racing_renames_of_one_file_exactly_one_succeeds) {
+    enum { FILES = 400 };
+    char from[16], to[16];
+    for (int file = 0; file < FILES; file++) {
+        snprintf(from, sizeof from, "open%d", file);
+        make_file(from, "");
+    }
+    int *claims = map(PAGE, MAP_SHARED);
+    pid_t racers[2];
+    for (int racer = 0; racer < 2; racer++) {
+        racers[racer] = CHILD(for (int file = 0; file < FILES; file++) {
+            snprintf(from, sizeof from, "open%d", file);
+            snprintf(to, sizeof to, "taken%d", file);
+            claims[racer] += rename(from, to) == 0;
+        });
+    }
+    EXITS(racers[0], 0);
+    EXITS(racers[1], 0);
+    EQUAL(claims[0] + claims[1], FILES);
+}

@@ -162,3 +162,21 @@ TEST(a_fifo_opens_without_blocking_and_forgets_its_data_when_closed) {
     PUT(both, "kept");
     SAME_TEXT(read_once(both), "kept");
 }
+
+static void *write_a_mebibyte(void *fd) {
+    CHECK(write(*(int *)fd, map(MIB, MAP_PRIVATE), MIB) > 0);
+    return NULL;
+}
+
+TEST(a_blocked_write_never_goes_on_in_a_file_that_takes_its_descriptor) {
+    struct pipe pipe = make_pipe(0);
+    int file = create("file", "");
+    pthread_t writer;
+    EQUAL(pthread_create(&writer, NULL, write_a_mebibyte, &pipe.writer), 0);
+    OK(poll(&(struct pollfd){pipe.reader, POLLIN, 0}, 1, -1));
+    OK(dup2(file, pipe.writer));
+    static char bytes[PAGE];
+    while (OK(read(pipe.reader, bytes, sizeof bytes)) > 0) {}
+    EQUAL(pthread_join(writer, NULL), 0);
+    EQUAL(status_of(file).st_size, 0);
+}

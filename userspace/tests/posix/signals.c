@@ -220,3 +220,16 @@ TEST(a_handler_may_use_the_file_that_the_interrupted_call_was_using) {
     dismiss(sender);
     EQUAL(status_of(journal).st_size, written + caught[SIGUSR1]);
 }
+
+TEST(sigwait_gets_a_signal_that_came_while_the_process_was_stopped) {
+    OK(sigprocmask(SIG_BLOCK, only(SIGTERM), NULL));
+    int taken, status;
+    pid_t child = CHILD(EQUAL(sigwait(only(SIGTERM), &taken), 0));
+    let_others_block();
+    OK(kill(child, SIGSTOP));
+    EQUAL(waitpid(child, &status, WUNTRACED), child);
+    OK(kill(child, SIGTERM));
+    let_others_block();
+    OK(kill(child, SIGCONT));
+    EXITS(child, 0);
+}

@@ -13,6 +13,8 @@ pub(super) fn checks() -> Vec<Check> {
         auto_picks_composed_without_svm,
         grub_loads_the_kernel_and_its_command_line,
         memory_nodes_are_found,
+        a_cpu_without_avx_or_smap_runs_programs,
+        files_that_fill_a_small_machine_can_be_removed,
         a_cpu_without_nx_is_refused_by_name,
         npt_without_svm_is_refused_by_name,
     )
@@ -54,6 +56,17 @@ fn grub_loads_the_kernel_and_its_command_line() -> Result<()> {
 
 fn memory_nodes_are_found() -> Result<()> {
     reports("--numa 2", &["memory_nodes: 2", "cpus: 2"])
+}
+
+fn a_cpu_without_avx_or_smap_runs_programs() -> Result<()> {
+    reports("--cpu Nehalem", &["translation: composed"])
+}
+
+/// Once by growing a file, and once by filling the holes of one that is large already.
+fn files_that_fill_a_small_machine_can_be_removed() -> Result<()> {
+    let fill = "dd if=/dev/zero of=f bs=64k conv=notrunc 2>&1 | grep -o 'No space'; rm f && echo removed";
+    let run = exec("--mem 128M", &format!("{fill}; truncate -s 900M f; {fill}"))?;
+    run.exits(0)?.prints("No space\nremoved\n".repeat(2)).map(drop)
 }
 
 fn a_cpu_without_nx_is_refused_by_name() -> Result<()> {

@@ -22,6 +22,7 @@ fn link(task: &mut Task, place: &Place, id: ObjectId, kind: Kind) -> Result<u64>
 
 pub fn mkdirat(task: &mut Task, from: i32, path: u64, permissions: u32) -> Result<u64> {
     let place = path::locate(task, from, path, Last::Keep)?;
+    super::regular::check_space()?;
     let (attributes, author) = (new_attributes(task, S_IFDIR, permissions & 0o1777), author(task));
     task.files().tree.make_directory(&place, &attributes, author).map(|_| 0)
 }
@@ -35,12 +36,14 @@ pub fn mknodat(task: &mut Task, from: i32, path: u64, mode: u32, device: u32) ->
         _ => return Err(Errno::INVAL),
     };
     let place = path::locate(task, from, path, Last::Keep)?;
+    super::regular::check_space()?;
     let attributes = node::Attributes { device, ..new_attributes(task, file_type, mode) };
     let node = node::create(&attributes, node::WRITING, task.wall_time())?;
     link(task, &place, node.id(), attributes.kind())
 }
 
 pub fn symlinkat(task: &mut Task, target: u64, from: i32, path: u64) -> Result<u64> {
+    super::regular::check_space()?;
     let ids = task.ids();
     let node =
         path::with_string(target, |target| symlink::create(target, ids.uid, ids.gid, task.wall_time()))?;

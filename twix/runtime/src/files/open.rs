@@ -55,9 +55,7 @@ pub fn openat(task: &mut Task, from: i32, path: u64, mut flags: u32, permissions
 }
 
 fn create(task: &mut Task, place: &Place, flags: u32, permissions: u32) -> Result<i32> {
-    if regular::free_space()? == 0 {
-        return Err(Errno::NOSPC);
-    }
+    regular::check_space()?;
     let author = author(task);
     let file = node::create(&new_attributes(task, S_IFREG, permissions), node::WRITING, author.now)?;
     task.files().tree.link(place, Entry { id: file.id(), kind: Kind::Regular }, author)?;

@@ -18,13 +18,18 @@ use twix_shared::{Errno, Result};
 
 use super::buffers::Buffers;
 
-/// A write looks at the free memory each time that it makes a file pass a multiple of this size.
+/// A write looks at the free memory each time that it, or the end of its file, passes a multiple of this.
 const SPACE_CHECK: u64 = 256 << 10;
 
 /// How many more bytes files may take. They leave a sixteenth of memory, up to 64 MiB, so that `rm` can still run.
 pub fn free_space() -> Result<u64> {
     let system = sys::system_info(InfoFlags::empty())?;
     Ok((system.free_frames * PAGE_SIZE).saturating_sub((system.total_frames * PAGE_SIZE / 16).min(64 << 20)))
+}
+
+/// Fails unless there is room for one more node.
+pub fn check_space() -> Result<()> {
+    if free_space()? == 0 { Err(Errno::NOSPC) } else { Ok(()) }
 }
 
 pub struct Regular(pub Mapping);
@@ -80,11 +85,8 @@ impl Regular {
         if length == 0 {
             return Err(Errno::FBIG);
         }
-        if (start + length as u64) / SPACE_CHECK > size / SPACE_CHECK {
-            length = length.min((size.saturating_sub(start) + free_space()?) as usize);
-            if length == 0 {
-                return Err(Errno::NOSPC);
-            }
+        if (start + length as u64) / SPACE_CHECK > size.min(start) / SPACE_CHECK {
+            length = self.room_for(start, length)?;
         }
         if start > size {
             self.clear_from(size)?;
@@ -100,6 +102,20 @@ impl Regular {
         offset.store(end, Relaxed);
         buffers.advance(length);
         Ok(())
+    }
+
+    /// How many of `length` bytes at `start` there is memory for. In a file with holes, any byte may need some.
+    #[cold]
+    fn room_for(&self, start: u64, length: usize) -> Result<usize> {
+        let (free, size) = (free_space()?, self.size());
+        if free >= length as u64 {
+            return Ok(length);
+        }
+        let has_holes = sys::object_stat(self.id())?.resident_pages * PAGE_SIZE < DATA_OFFSET + size;
+        match free + if has_holes { 0 } else { size.saturating_sub(start) } {
+            0 => Err(Errno::NOSPC),
+            room => Ok(length.min(room as usize)),
+        }
     }
 
     pub fn resize(&self, new: u64, author: Author) -> Result<()> {

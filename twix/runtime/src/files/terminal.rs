@@ -151,6 +151,8 @@ pub fn write_slave(task: &Task, pty: &Pty, buffers: &mut Buffers) -> Attempt {
 pub fn watch(pty: &Pty, end: End, input: bool, output: bool, watch: &mut Watch) {
     let discipline = &pty.terminal().discipline;
     watch.push(pty.watch_ends(end.other()));
+    // A process on this end may be killed halfway through signalling an event.
+    watch.push(pty.watch_ends(end));
     if output || (input && end == End::Slave) {
         watch.push(discipline.changed.arm());
     }

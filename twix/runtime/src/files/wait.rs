@@ -79,8 +79,13 @@ pub fn block_on<T>(
     mut attempt: impl FnMut(&mut Task, &Description) -> Attempt<T>,
 ) -> Result<T> {
     let mut watch: Option<Watch> = None;
+    let mut waited_for = None;
     loop {
         let description = descriptors::get(task, fd)?;
+        // Another thread may have put another file in its place meanwhile.
+        if waited_for.is_some_and(|id| id != description.id()) {
+            return Err(Errno::BADF);
+        }
         let stall = match attempt(task, &description) {
             Ok(value) => return Ok(value),
             Err(Stall::Blocked(_)) if description.flags() & O_NONBLOCK != 0 => return Err(Errno::AGAIN),
@@ -90,6 +95,7 @@ pub fn block_on<T>(
             }
             Err(stall) => stall,
         };
+        waited_for = Some(description.id());
         drop(description);
         settle(task, stall, watch.take())?;
     }

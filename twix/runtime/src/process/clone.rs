@@ -156,6 +156,7 @@ fn free_area(process: &Process) -> Result<u32> {
 #[inline(never)]
 fn fork(task: &mut Task, registers: &Registers, options: Options, vfork_bit: u64) -> Result<u64> {
     let exit_signal = checked((options.flags & CSIGNAL).into())?;
+    let waiting = task.process.block.pending.load(SeqCst) & task.thread.blocked.get();
     task.files().before_fork()?;
     // Locking the map dirties its page in both processes, so it is done only if someone else could change it.
     let is_alone = task.process.threads.load(Relaxed) == 1 && !task.locked().borrows_memory;
@@ -172,10 +173,7 @@ fn fork(task: &mut Task, registers: &Registers, options: Options, vfork_bit: u64
     drop(space);
     let child =
         snapshot.map_err(|error| if error == Error::OutOfMemory { Errno::NOMEM } else { Errno::AGAIN })?;
-    match task.ask(
-        Operation::Fork,
-        [child.low, child.high, vfork_bit, exit_signal.into(), task.thread.blocked.get()],
-    ) {
+    match task.ask(Operation::Fork, [child.low, child.high, vfork_bit, exit_signal.into(), waiting]) {
         Ok([pid, ..]) => {
             store_tid(options.given(CLONE_PARENT_SETTID, options.parent_tid), pid as u32);
             Ok(pid)

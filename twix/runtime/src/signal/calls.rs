@@ -3,6 +3,8 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libtwz::sys;
+
+use libtwz::event::sleep_while;
 use licorice_abi::FOREVER;
 use linux_raw_sys::general::{
     MINSIGSTKSZ, SI_TKILL, SI_USER, SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGCONT, SS_DISABLE, SS_ONSTACK,
@@ -85,8 +87,11 @@ pub fn sigtimedwait(task: &mut Task, set: u64, info: u64, time_out: u64, set_siz
 
 fn take_one_of(task: &mut Task, wanted: u64, deadline: u64) -> Result<(u32, Info)> {
     loop {
+        // The sleep is on the bits themselves, since a stop just before it may use up the signal's upcall.
+        let sleeps = [&task.process.block.pending, &task.thread.pending]
+            .map(|bits| sleep_while(bits, bits.load(SeqCst)));
         let Some(signal) = lowest(task.pending() & wanted) else {
-            match task.sleep(&[], deadline) {
+            match task.sleep(&sleeps, deadline) {
                 Err(Errno::TIMEDOUT) => return Err(Errno::AGAIN),
                 outcome => outcome.map_err(Errno::without_restart)?,
             }

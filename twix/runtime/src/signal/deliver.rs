@@ -53,12 +53,11 @@ impl Task {
     }
 
     fn act_on(&mut self, signal: u32) {
+        // Without the lock, an action halfway between a handler and `SIG_IGN` would look like the default.
+        self.thread.lock();
         if self.process.actions.handled.load(Relaxed) & bit(signal) != 0 {
-            // The lock keeps the action as it is. If it has just changed, the caller comes round again.
             let action = self.action(signal);
-            if action.handler > IGNORE
-                && let Some(origin) = self.take(signal)
-            {
+            if let Some(origin) = self.take(signal) {
                 self.claim(signal, origin, action);
             }
         } else if self.harmless() & bit(signal) != 0 {

@@ -77,7 +77,8 @@ impl Tree {
             let outcome = with_locks([Some(&parent), Some(&victim)], author, |[parent, victim]| {
                 let (parent, victim) = parent.zip(victim)?;
                 (parent.directory.lookup(&place.name) == Some(entry)).then(|| {
-                    retire(victim)?;
+                    check_empty(victim)?;
+                    victim.mark_removed();
                     parent.remove(&place.name);
                     Ok(())
                 })
@@ -107,7 +108,10 @@ impl Tree {
         match replaced {
             _ if !is_directory && (from.wants_directory || to.wants_directory) => return Err(Errno::NOTDIR),
             Some(_) if !may_replace => return Err(Errno::EXIST),
-            Some(replaced) if replaced.id == moved.id => return Ok(true),
+            // Another rename has both names in place for a moment, so only a look under the locks counts.
+            Some(replaced) if replaced.id == moved.id => {
+                return Ok(with_locks([Some(&source), Some(&target)], author, |_| look() == seen));
+            }
             Some(Entry { kind: Kind::Directory, .. }) if !is_directory => return Err(Errno::ISDIR),
             Some(replaced) if is_directory && replaced.kind != Kind::Directory => return Err(Errno::NOTDIR),
             _ => {}
@@ -125,8 +129,9 @@ impl Tree {
             let Some((source, target)) = source.zip(target).filter(|_| look() == seen) else {
                 return Ok(false);
             };
-            victim.map(retire).transpose()?;
+            victim.map(check_empty).transpose()?;
             target.put(&to.name, moved)?;
+            victim.inspect(|victim| victim.mark_removed());
             reparented.as_ref().inspect(|moved| moved.set_parent(to.directory));
             source.remove(&from.name);
             Ok(true)
@@ -154,11 +159,6 @@ fn keep(victim: &Directory) -> Option<Kept> {
     Kept::new(victim.id()).ok()
 }
 
-/// Closes an empty directory to new entries.
-fn retire(victim: &Writer) -> Result<()> {
-    if !victim.directory.entries().is_empty() {
-        return Err(Errno::NOTEMPTY);
-    }
-    victim.mark_removed();
-    Ok(())
+fn check_empty(victim: &Writer) -> Result<()> {
+    if victim.directory.entries().is_empty() { Ok(()) } else { Err(Errno::NOTEMPTY) }
 }

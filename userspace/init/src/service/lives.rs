@@ -37,7 +37,7 @@ impl Service {
         view: ObjectId,
         vfork_bit: u64,
         exit_signal: u64,
-        blocked: u64,
+        from_before: u64,
     ) -> Result<Answer> {
         let parent = &self.table[caller];
         let (Some(parents_view), Some(block)) = (&parent.view, parent.block()) else {
@@ -62,7 +62,7 @@ impl Service {
             ..Process::default()
         };
         // A signal to the group that came during the fork must not miss the child.
-        let missed = block.pending.load(SeqCst) & parent.group_signals & !blocked;
+        let missed = block.pending.load(SeqCst) & parent.group_signals & !from_before;
         let child = self.start(child, block.spawn.get())?;
         for signal in (1..=LAST_SIGNAL).filter(|&signal| missed & bit(signal) != 0) {
             let origin = self.table[caller].block().map(|block| block.origins[index(signal)].get());
