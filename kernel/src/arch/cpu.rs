@@ -239,7 +239,8 @@ pub fn return_addresses() -> impl Iterator<Item = u64> {
         // SAFETY: the kernel is built with frame pointers, and each entry to it starts the chain with zero.
         let [next, address] = unsafe { (frame as *const [u64; 2]).read() };
         frame = next;
-        Some(address)
+        // The code that calls into the kernel at boot lies at its physical address.
+        (address >= crate::memory::DIRECT_MAP).then_some(address)
     })
     .take(48)
 }

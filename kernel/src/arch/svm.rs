@@ -1,7 +1,7 @@
 //! AMD's nested paging: the kernel continues as its own guest, with every device and interrupt passed through.
 //!
 //! The host is a few lines with a stack of its own. It loads a second-level root and flushes when the kernel asks,
-//! and turns a nested fault into an interrupt for the kernel proper. It cannot use `%gs`, which may be a program's.
+//! and turns a nested fault into a page fault for the kernel proper. It cannot use `%gs`, which may be a program's.
 
 use core::arch::{asm, naked_asm};
 
@@ -23,9 +23,8 @@ const EXIT_INFO_2: usize = 0x080;
 const NESTED_PAGING: usize = 0x090;
 const INJECT: usize = 0x0a8;
 const NESTED_ROOT: usize = 0x0b0;
-/// Two words that the manual leaves to the host. QEMU clears the exit information on entry, so it is copied here.
+/// A word that the manual leaves to the host: the address of the nested fault that is being delivered, or zero.
 const FAULT_ADDRESS: usize = 0x3e0;
-const FAULT_CODE: usize = 0x3e8;
 const CS: usize = 0x410;
 const SS: usize = 0x420;
 const GDTR: usize = 0x460;
@@ -49,8 +48,10 @@ const FLUSH_EVERYTHING: u64 = 1 << 32;
 const EXIT_VMRUN: u64 = 0x80;
 const EXIT_VMMCALL: u64 = 0x81;
 const EXIT_NESTED_FAULT: u64 = 0x400;
-const INJECT_INTERRUPT: u64 = 1 << 31;
-const INJECT_INVALID_OPCODE: u64 = 1 << 31 | 3 << 8 | 6;
+/// SVM injects only the exceptions that AMD defines, and QEMU may deliver an injected interrupt twice.
+const INJECT_EXCEPTION: u64 = 1 << 31 | 3 << 8;
+const WITH_ERROR_CODE: u64 = 1 << 11;
+const INVALID_OPCODE: u64 = 6;
 
 /// One CPU's control block, which only that CPU touches.
 #[derive(Clone, Copy)]
@@ -166,15 +167,16 @@ extern "C" fn handle_exit(vmcb: Vmcb) {
     let (inject, flush) = match vmcb.get(EXIT_CODE) {
         EXIT_NESTED_FAULT => {
             vmcb.set(FAULT_ADDRESS, vmcb.get(EXIT_INFO_2));
-            vmcb.set(FAULT_CODE, vmcb.get(EXIT_INFO_1));
-            (INJECT_INTERRUPT | u64::from(trap::NESTED_FAULT), 0)
+            // Present, write, user and fetch mean the same in both error codes.
+            let error_code = vmcb.get(EXIT_INFO_1) & 0x17;
+            (INJECT_EXCEPTION | WITH_ERROR_CODE | error_code << 32 | u64::from(trap::PAGE_FAULT), 0)
         }
         EXIT_VMMCALL if from_kernel => {
             vmcb.set(NESTED_ROOT, vmcb.get(RAX));
             vmcb.set(RIP, vmcb.get(RIP) + 3);
             (0, FLUSH_EVERYTHING)
         }
-        EXIT_VMRUN | EXIT_VMMCALL if !from_kernel => (INJECT_INVALID_OPCODE, 0),
+        EXIT_VMRUN | EXIT_VMMCALL if !from_kernel => (INJECT_EXCEPTION | INVALID_OPCODE, 0),
         code => panic!("SVM exit {code:#x} at {:#x}", vmcb.get(RIP)),
     };
     vmcb.set(INJECT, inject);
@@ -187,8 +189,11 @@ pub fn load(root: Physical) {
     unsafe { asm!("vmmcall", in("rax") root.0, options(nostack, preserves_flags)) };
 }
 
-/// The address and error code of the nested fault being delivered.
-pub(super) fn last_fault() -> (Logical, u64) {
-    let vmcb = Vmcb(cpu::local().vmcb.get());
-    (Logical(vmcb.get(FAULT_ADDRESS)), vmcb.get(FAULT_CODE))
+/// The logical address, if the page fault that is being handled came from the second level. No logical slot starts
+/// at zero.
+pub(super) fn take_nested_fault() -> Option<Logical> {
+    let vmcb = Some(Vmcb(cpu::local().vmcb.get())).filter(|vmcb| !vmcb.0.is_null())?;
+    let address = vmcb.get(FAULT_ADDRESS);
+    vmcb.set(FAULT_ADDRESS, 0);
+    (address != 0).then_some(Logical(address))
 }

@@ -18,15 +18,13 @@ const DEBUG: u8 = 1;
 const NON_MASKABLE: u8 = 2;
 const BREAKPOINT: u8 = 3;
 const DOUBLE_FAULT: u8 = 8;
-const PAGE_FAULT: u8 = 14;
+pub(super) const PAGE_FAULT: u8 = 14;
 const MACHINE_CHECK: u8 = 18;
 const FIRST_INTERRUPT: u8 = 32;
 pub(super) const TIMER_VECTOR: u8 = 32;
 pub(super) const KICK_VECTOR: u8 = 33;
 /// The first of two.
 pub(super) const SERIAL_VECTOR: u8 = 34;
-/// Where `svm` sends second-level faults. It is an interrupt, since SVM injects only the exceptions that AMD defines.
-pub(super) const NESTED_FAULT: u8 = 46;
 pub(super) const SPURIOUS_VECTOR: u8 = 47;
 const VECTORS: usize = 48;
 /// Stands for `syscall` in `Registers::vector`.
@@ -138,7 +136,7 @@ extern "C" fn handle(registers: &mut Registers) {
     let event = match (registers.vector, registers.vector as u8) {
         (SYSCALL, _) => Event::Call,
         (START, _) => Event::Start,
-        (_, vector @ FIRST_INTERRUPT..) if vector != NESTED_FAULT => {
+        (_, vector @ FIRST_INTERRUPT..) => {
             take_interrupt(vector);
             if !from_user {
                 return;
@@ -148,15 +146,10 @@ extern "C" fn handle(registers: &mut Registers) {
         (_, vector) if !from_user || vector == DOUBLE_FAULT || vector == MACHINE_CHECK => {
             crate::stop::kernel_exception(registers, Cr2::read_raw())
         }
-        (_, PAGE_FAULT) => {
-            Event::PageFault { address: Cr2::read_raw(), access: access(registers.error_code) }
-        }
-        (_, NESTED_FAULT) => {
-            let (address, error_code) = svm::last_fault();
-            // Programs see a page fault, whichever level it came from.
-            (registers.vector, registers.error_code) = (PAGE_FAULT.into(), error_code & 0x17);
-            Event::NestedFault { address, access: access(error_code) }
-        }
+        (_, PAGE_FAULT) => match (svm::take_nested_fault(), access(registers.error_code)) {
+            (Some(address), access) => Event::NestedFault { address, access },
+            (None, access) => Event::PageFault { address: Cr2::read_raw(), access },
+        },
         _ => Event::Exception,
     };
     // SAFETY: user mode runs only inside `fiber::run`, and a thread outlives its own stack's frames.

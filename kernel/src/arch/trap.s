@@ -58,6 +58,7 @@ syscall_entry:
     push %rcx
     push $0
     push ${syscall_vector}
+.type save_registers, @function
 save_registers:
     .irp register, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15
         push %\register

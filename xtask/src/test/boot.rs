@@ -14,6 +14,7 @@ pub(super) fn checks() -> Vec<Check> {
         grub_loads_the_kernel_and_its_command_line,
         memory_nodes_are_found,
         a_cpu_without_avx_or_smap_runs_programs,
+        nested_faults_arrive_once_when_instructions_are_counted,
         files_that_fill_a_small_machine_can_be_removed,
         a_cpu_without_nx_is_refused_by_name,
         npt_without_svm_is_refused_by_name,
@@ -60,6 +61,12 @@ fn memory_nodes_are_found() -> Result<()> {
 
 fn a_cpu_without_avx_or_smap_runs_programs() -> Result<()> {
     reports("--cpu Nehalem", &["translation: composed"])
+}
+
+/// Counting makes QEMU leave its loop often, which is when it would deliver an injected interrupt again.
+fn nested_faults_arrive_once_when_instructions_are_counted() -> Result<()> {
+    let run = exec("--icount --translation npt", "for i in $(seq 50); do /bin/true; done; echo done")?;
+    run.exits(0)?.prints("done\n").map(drop)
 }
 
 /// Once by growing a file, and once by filling the holes of one that is large already.
