@@ -11,7 +11,8 @@ use licorice_abi::{PAGE_SIZE, Registers};
 use twix_shared::{Errno, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-// `rep movsb` costs a round of the emulator's main loop for each byte, so this moves words.
+// `rep movsb` costs a round of the emulator's main loop for each byte, so this moves words. Futexes rely
+// on four bytes moving at once.
 global_asm!(
     ".global twix_copy, twix_copy_end",
     "twix_copy:",
@@ -38,14 +39,21 @@ global_asm!(
     "    add rdi, 8",
     "    sub rdx, 8",
     "    jmp 3b",
-    "4:  test rdx, rdx",
+    "4:  cmp rdx, 4",
+    "    jb 6f",
+    "    mov eax, [rsi]",
+    "    mov [rdi], eax",
+    "    add rsi, 4",
+    "    add rdi, 4",
+    "    sub rdx, 4",
+    "6:  test rdx, rdx",
     "    jz 5f",
     "    mov al, [rsi]",
     "    mov [rdi], al",
     "    inc rsi",
     "    inc rdi",
     "    dec rdx",
-    "    jmp 4b",
+    "    jmp 6b",
     "5:  xor eax, eax",
     "twix_copy_end:",
     "    ret",
