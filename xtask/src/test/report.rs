@@ -28,10 +28,9 @@ impl Tally {
 }
 
 impl Report {
-    /// `remark` is empty or starts with a space.
-    pub fn pass(&self, name: &str, remark: &str) {
+    pub fn pass(&self, name: &str) {
         self.tally().passed += 1;
-        say(&format!("test {name} ... ok{remark}"));
+        say(&format!("test {name} ... ok"));
     }
 
     pub fn fail(&self, name: &str, details: &str) {
@@ -47,7 +46,7 @@ impl Report {
 
     pub fn record(&self, name: &str, result: Result<()>) {
         match result {
-            Ok(()) => self.pass(name, ""),
+            Ok(()) => self.pass(name),
             Err(error) => self.fail(name, &format!("{error:#}")),
         }
     }

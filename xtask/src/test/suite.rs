@@ -126,13 +126,9 @@ impl Suite {
     fn record(&self, test: &str, verdict: Verdict, report: &Report) {
         let name = self.name(test);
         match (verdict, self.known_failures.get(test)) {
-            (Verdict::Passed(remark), None) => report.pass(&name, &remark),
-            (Verdict::Passed(remark), Some(reason)) if reason.starts_with(RACE) => {
-                report.pass(&name, &remark)
-            }
-            (Verdict::Passed(_), Some(_)) => {
-                report.fail(&name, "it passes, but is listed as a known failure")
-            }
+            (Verdict::Passed, None) => report.pass(&name),
+            (Verdict::Passed, Some(reason)) if reason.starts_with(RACE) => report.pass(&name),
+            (Verdict::Passed, Some(_)) => report.fail(&name, "it passes, but is listed as a known failure"),
             (Verdict::Failed(details), None) => report.fail(&name, &details),
             (Verdict::Failed(_), Some(reason)) => report.fail_as_listed(&name, reason),
         }

@@ -5,8 +5,7 @@ use std::mem;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    /// With the rest of the line.
-    Passed(String),
+    Passed,
     /// With the reason and the test's output.
     Failed(String),
 }
@@ -38,9 +37,9 @@ impl<F: FnMut(&str, Verdict)> Transcript<F> {
         }
         self.deliver_failure();
         let Some((name, verdict)) = split(line) else { return };
-        match verdict.strip_prefix("ok") {
-            Some(remark) => (self.deliver)(name, Verdict::Passed(remark.into())),
-            None => self.failure = Some((name.into(), verdict.trim_start_matches("FAILED ").into())),
+        match verdict {
+            "ok" => (self.deliver)(name, Verdict::Passed),
+            _ => self.failure = Some((name.into(), verdict.trim_start_matches("FAILED ").into())),
         }
     }
 
@@ -79,15 +78,13 @@ mod tests {
 
     #[test]
     fn a_report_that_is_cut_short_names_the_running_test() {
-        let text = "test a ... ok (remark)\ntest b ... FAILED (why)\n    test fake ... ok\ntest c ... ";
+        let text = "test a ... ok\ntest b ... FAILED (why)\n    test fake ... ok\ntest c ... ";
         let mut verdicts = Vec::new();
         let mut transcript = Transcript::new(|name: &str, verdict| verdicts.push((name.to_owned(), verdict)));
         text.as_bytes().chunks(5).for_each(|piece| transcript.write_all(piece).unwrap());
         assert_eq!(transcript.finish().as_deref(), Some("c"));
-        let expected = [
-            ("a".into(), Verdict::Passed(" (remark)".into())),
-            ("b".into(), Verdict::Failed("(why)\ntest fake ... ok".into())),
-        ];
+        let expected =
+            [("a".into(), Verdict::Passed), ("b".into(), Verdict::Failed("(why)\ntest fake ... ok".into()))];
         assert_eq!(verdicts, expected);
     }
 }

@@ -94,33 +94,19 @@ impl Options {
         Trial { program: &self.program, test, seconds: self.seconds, await_orphans: self.check_leaks }
     }
 
-    /// Runs one test, finishes its line of the report, and says whether it passed.
-    ///
-    /// Objects and threads must come back exactly. So must frames, except that a heap or a table may keep
-    /// the pages that it grew into. Growth happens once and a leak every time, so a test that changes only
-    /// the free frames counts as its own warm-up, and its second run must change nothing.
+    /// Runs one test, finishes its line of the report, and says whether it passed. Frames, objects and threads must
+    /// come back exactly.
     fn judge(&self, test: &str) -> io::Result<bool> {
         let census = || if self.check_leaks { Census::take() } else { Ok(Census::NOTHING) };
-        let mut growth = None;
-        loop {
-            let before = census()?;
-            if !self.trial(test).passes()? {
-                return Ok(false);
-            }
-            match (census()?.since(before), growth) {
-                (Census::NOTHING, None) => println!("ok"),
-                (Census::NOTHING, Some(frames)) => println!("ok (a first run kept {frames} frames)"),
-                (Census { frames, objects: 0, threads: 0 }, None) => {
-                    growth = Some(frames);
-                    continue;
-                }
-                (leak, _) => {
-                    let first = growth.map(|frames| format!("; a first run kept {frames} frames"));
-                    println!("FAILED (leaked {leak}{})", first.unwrap_or_default());
-                    return Ok(false);
-                }
-            }
-            return Ok(true);
+        let before = census()?;
+        if !self.trial(test).passes()? {
+            return Ok(false);
         }
+        let leak = census()?.since(before);
+        match leak {
+            Census::NOTHING => println!("ok"),
+            _ => println!("FAILED (leaked {leak})"),
+        }
+        Ok(leak == Census::NOTHING)
     }
 }
