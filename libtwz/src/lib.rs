@@ -3,19 +3,11 @@
 //! ```no_run
 //! use libtwz::{BaseType, IPtr, Invariant, Object};
 //!
+//! #[derive(Invariant, BaseType)]
 //! #[repr(C)]
 //! struct Node {
 //!     value: u64,
 //!     next: IPtr<Node>,
-//! }
-//!
-//! // SAFETY: the layout is fixed, and both fields are `Invariant`.
-//! unsafe impl Invariant for Node {}
-//!
-//! impl BaseType for Node {
-//!     const ID: u64 = 0x6f1c_52a9_d3e0_77b4;
-//!     const VERSION: u64 = 1;
-//!     const NAME: &str = "Node";
 //! }
 //!
 //! let first = Object::create(Node { value: 1, next: IPtr::null() })?;
@@ -52,4 +44,5 @@ pub mod stream;
 pub mod sys;
 pub mod view;
 
+pub use libtwz_derive::{BaseType, Invariant};
 pub use object::{BaseType, IPtr, Invariant, Object};

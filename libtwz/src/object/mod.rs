@@ -20,4 +20,4 @@ pub use fot::FotEntry;
 pub use handle::{Builder, Object, Untyped};
 pub use layout::{BASE_OFFSET, DATA_END, Description};
 pub use pointer::IPtr;
-pub use types::{BaseType, Invariant};
+pub use types::{BaseType, Fingerprint, Invariant};

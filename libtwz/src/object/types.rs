@@ -10,15 +10,70 @@ use crate::stream::Stream;
 
 /// A type whose bytes mean the same in every process, so that it may live in an object.
 ///
-/// Its destructor never runs there.
+/// Its destructor never runs there. Derive it, which checks all that the section on safety asks:
+///
+/// ```
+/// # use libtwz::{IPtr, Invariant};
+/// #[derive(Invariant)]
+/// #[repr(C)]
+/// struct Link<T>(T, IPtr<Self>);
+/// ```
+///
+/// These are refused, since they hold addresses or are not valid for any bytes:
+///
+/// ```compile_fail
+/// # use libtwz::{IPtr, Invariant};
+/// #[derive(Invariant)]
+/// #[repr(C)]
+/// struct Link<T: 'static>(T, &'static u64);
+/// ```
+///
+/// ```compile_fail
+/// # use libtwz::{IPtr, Invariant};
+/// #[derive(Invariant)]
+/// #[repr(C)]
+/// struct Link<T>(T, Box<u64>);
+/// ```
+///
+/// ```compile_fail
+/// # use libtwz::{IPtr, Invariant};
+/// #[derive(Invariant)]
+/// #[repr(C)]
+/// struct Link<T>(T, [String; 2]);
+/// ```
+///
+/// ```compile_fail
+/// # use libtwz::{IPtr, Invariant};
+/// #[derive(Invariant)]
+/// #[repr(C)]
+/// struct Link<T>(T, usize);
+/// ```
+///
+/// ```compile_fail
+/// # use libtwz::{IPtr, Invariant};
+/// #[derive(Invariant)]
+/// #[repr(C)]
+/// struct Link<T>(T, bool);
+/// ```
 ///
 /// # Safety
 ///
 /// The type must have a fixed layout, such as `#[repr(C)]`, must be valid for any bytes, and must hold no address.
 /// A `#[repr(C)]` structure whose fields are all `Invariant` is; references, `Box`, `bool` and enums are not.
-pub unsafe trait Invariant: Sync {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot live in an object",
+    note = "use fixed-width numbers, `IPtr` in place of references and boxes, and structs that derive `Invariant`"
+)]
+pub unsafe trait Invariant: Sync {
+    /// Where the derive makes the compiler check each field. It is never called.
+    #[doc(hidden)]
+    fn __check_fields() {}
+}
 
 /// A type that can be the base of an object. Opening an object checks `ID`, `VERSION` and the size.
+///
+/// Derived, the name is the type's own, the ID follows from the name, and the version from the fields' names, offsets
+/// and sizes. `#[twz(name = "...", id = ..., version = ...)]` sets any of them.
 pub trait BaseType: Invariant {
     /// A number that no other type has. Pick it at random.
     const ID: u64;
@@ -26,6 +81,30 @@ pub trait BaseType: Invariant {
     const VERSION: u64;
     /// What tools call the type. The first 64 bytes are kept.
     const NAME: &'static str;
+}
+
+/// The hash behind derived IDs and versions: 64-bit FNV-1a. Objects record its results, so it never changes.
+#[doc(hidden)]
+pub struct Fingerprint(pub u64);
+
+impl Fingerprint {
+    pub const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
+
+    const fn bytes(mut self, mut bytes: &[u8]) -> Self {
+        while let [first, rest @ ..] = bytes {
+            self.0 = (self.0 ^ *first as u64).wrapping_mul(0x100_0000_01b3);
+            bytes = rest;
+        }
+        self
+    }
+
+    pub const fn number(self, number: usize) -> Self {
+        self.bytes(&(number as u64).to_le_bytes())
+    }
+
+    pub const fn text(self, text: &str) -> Self {
+        self.number(text.len()).bytes(text.as_bytes())
+    }
 }
 
 macro_rules! invariant {

@@ -16,22 +16,15 @@ pub const JOURNAL_PATH: &CStr = c"/var/log/journal";
 const CAPACITY: u64 = 64 << 10;
 
 /// The base of the journal's object. Zeroed memory is an empty journal.
+#[derive(Invariant, BaseType)]
 #[repr(C)]
+#[twz(version = 1)]
 pub struct Journal {
     /// Where the line that is being written will end. Positions count every byte ever written.
     claimed: AtomicU64,
     /// Where the last complete line ends.
     written: AtomicU64,
     ring: [AtomicU8; CAPACITY as usize],
-}
-
-// SAFETY: it is `repr(C)` and made of atomics.
-unsafe impl Invariant for Journal {}
-
-impl BaseType for Journal {
-    const ID: u64 = 0xc41d_7e09_52b8_a36f;
-    const VERSION: u64 = 1;
-    const NAME: &str = "Journal";
 }
 
 impl Journal {

@@ -11,7 +11,7 @@ use crate::failure::{About, Result};
 use crate::target;
 
 /// What an object is, as far as its record and its metadata tell.
-enum Contents {
+pub enum Contents {
     /// A node of the file system, which keeps its mode and its size in its record.
     Node {
         name: &'static str,
@@ -26,7 +26,7 @@ enum Contents {
 }
 
 impl Contents {
-    fn of(record: &ObjectInfo) -> Self {
+    pub fn of(record: &ObjectInfo) -> Self {
         let mode = record.settings.attributes[0];
         let node = |name| Self::Node { name, mode, size: record.public[0] };
         match (Kind::from_number(record.kind.into()), mode & 0o170_000) {
@@ -53,7 +53,7 @@ impl Contents {
         Ok(Self::Typed(object.description()?, object))
     }
 
-    fn type_name(&self) -> &str {
+    pub fn type_name(&self) -> &str {
         match self {
             Self::Node { name, .. } | Self::Other(name) => name,
             Self::Typed(description, _) => description.type_name(),
@@ -162,7 +162,7 @@ pub fn stat(out: &mut dyn Write, argument: &OsString) -> Result {
     Ok(())
 }
 
-fn letters(protection: Protection) -> String {
+pub fn letters(protection: Protection) -> String {
     let letter = |(right, letter)| if protection.contains(right) { letter } else { '-' };
     [(Protection::READ, 'r'), (Protection::WRITE, 'w'), (Protection::EXECUTE, 'x')]
         .map(letter)

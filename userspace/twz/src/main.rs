@@ -2,6 +2,7 @@
 
 mod dump;
 mod failure;
+mod graph;
 mod info;
 mod inspect;
 mod log;
@@ -23,6 +24,7 @@ Usage: twz COMMAND [ARGUMENT...]
   log MESSAGE...                 add a line to it
   ls [FOLDER]                    list every object, or those that FOLDER names
   stat OBJECT...                 show an object's ID, size, type, rights, ties and FOT
+  graph [--dot] OBJECT           show the objects that it leads to, as a tree or for Graphviz
   create [PATH]                  create an object and print its ID; it lasts until `twz rm`
   rm OBJECT...                   remove a name, or delete an object by its ID
   dump OBJECT [OFFSET [LENGTH]]  print bytes in hexadecimal; by default 256 from 0x1000
@@ -53,14 +55,19 @@ fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
         ("info", [option], _) if option == "--trim" => info::print(out, InfoFlags::TRIM),
         ("log", [], _) => log::print(out),
         ("log", words, _) => log::add(words),
+        ("graph", [option, object], _) | ("graph", [object, option], None) if option == "--dot" => {
+            graph::print_dot(out, object)
+        }
+        ("graph", [option], _) if option == "--dot" => Err(Failure::Usage("`graph` needs an object".into())),
         (_, _, Some(option)) => Err(Failure::Usage(format!("unknown option `{}`", option.display()))),
         ("ls", [], _) => inspect::list_all(out),
         ("ls", [folder], _) => inspect::list_folder(out, folder),
         ("stat", [_, ..], _) => each(out, rest, "\n", inspect::stat),
+        ("graph", [object], _) => graph::print_tree(out, object),
         ("create", [] | [_], _) => manage::create(out, rest.first()),
         ("rm", [_, ..], _) => each(out, rest, "", manage::remove),
         ("dump", [object, range @ ..], _) if range.len() <= 2 => dump::print(out, object, range),
-        ("info" | "ls" | "stat" | "create" | "rm" | "dump", ..) => {
+        ("info" | "ls" | "stat" | "graph" | "create" | "rm" | "dump", ..) => {
             Err(Failure::Usage(format!("wrong arguments for `{command}`")))
         }
         _ => Err(Failure::Usage(format!("unknown command `{command}`"))),

@@ -11,17 +11,10 @@ use crate::failure::{About, Failure, Result};
 use crate::{info, target};
 
 /// The base of an object that holds nothing yet.
+#[derive(Invariant, BaseType)]
 #[repr(C)]
+#[twz(version = 1)]
 struct Empty;
-
-// SAFETY: it has no bytes.
-unsafe impl Invariant for Empty {}
-
-impl BaseType for Empty {
-    const ID: u64 = 0x2f86_b0d4_19ce_753b;
-    const VERSION: u64 = 1;
-    const NAME: &str = "Empty";
-}
 
 pub fn create(out: &mut dyn Write, path: Option<&OsString>) -> Result {
     let builder = if path.is_some() { Builder::new() } else { Builder::new().until_deleted() };

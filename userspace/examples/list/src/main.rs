@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 use libtwz::abi::{OBJECT_SIZE, ObjectId, Protection};
 use libtwz::{BaseType, IPtr, Invariant, Object};
 
+#[derive(Invariant)]
 #[repr(C)]
 struct Node {
     value: u64,
@@ -14,20 +15,10 @@ struct Node {
 }
 
 /// What each object holds: a few of the nodes.
+#[derive(Invariant, BaseType)]
 #[repr(C)]
 struct Chunk {
     nodes: [Node; 3],
-}
-
-// SAFETY: it is `repr(C)`, and both fields are `Invariant`.
-unsafe impl Invariant for Node {}
-// SAFETY: it is an array of nodes.
-unsafe impl Invariant for Chunk {}
-
-impl BaseType for Chunk {
-    const ID: u64 = 0x9b3e_41f7_0c65_d28a;
-    const VERSION: u64 = 1;
-    const NAME: &str = "list_example::Chunk";
 }
 
 fn main() -> ExitCode {

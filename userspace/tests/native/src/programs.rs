@@ -16,6 +16,7 @@ tests![
     twz_creates_lists_and_removes_an_object_by_id,
     twz_creates_lists_and_removes_an_object_by_name,
     twz_stat_shows_a_file_and_a_typed_object_with_its_fot,
+    twz_graph_follows_a_cycle_once_and_shows_a_target_that_is_gone,
     twz_rm_refuses_what_the_system_runs_on,
     twz_dump_prints_bytes_and_leaves_the_object_alone,
     twz_explains_mistakes,
@@ -105,6 +106,32 @@ fn twz_stat_shows_a_file_and_a_typed_object_with_its_fot() {
     let text = twz(&["stat", &id]).unwrap();
     let fields = ["id", "type", "size", "fot", "fot[1]"].map(|key| field(&text, key));
     assert_eq!(fields, [&id, "native::Node", "16", "1", &entry]);
+}
+
+fn twz_graph_follows_a_cycle_once_and_shows_a_target_that_is_gone() {
+    let nodes = [1, 2, 3].map(node);
+    let [a, b, c] = [0, 1, 2].map(|index| nodes[index].id().to_string());
+    let [first, second, third] = nodes;
+    first.base().next.store(second.base()).unwrap();
+    // An entry stays in the FOT when its pointer moves on.
+    second.base().next.store(third.base()).unwrap();
+    second.base().next.store(first.base()).unwrap();
+    drop(third);
+    let tree = [
+        format!("{a} native::Node"),
+        format!("  [1] rw- {b} native::Node"),
+        format!("    [1] rw- {c} (no such object)"),
+        format!("    [2] rw- {a} (shown above)"),
+    ];
+    assert_eq!(twz(&["graph", &a]).unwrap().lines().collect::<Vec<_>>(), tree);
+
+    let dot = twz(&["graph", "--dot", &a]).unwrap();
+    let edges: Vec<_> = dot.lines().filter(|line| line.contains("->")).collect();
+    let edge =
+        |from: &str, to: &str, index: u32| format!("  \"{from}\" -> \"{to}\" [label=\"{index} rw-\"];");
+    assert_eq!(edges, [edge(&a, &b, 1), edge(&b, &c, 1), edge(&b, &a, 2)]);
+    assert!(dot.starts_with("digraph") && dot.ends_with("}\n"), "{dot}");
+    assert_fails(&["graph", &c], "no such object");
 }
 
 fn twz_rm_refuses_what_the_system_runs_on() {

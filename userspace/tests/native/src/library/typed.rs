@@ -25,31 +25,17 @@ tests![
     processes_that_store_at_once_share_fot_entries,
 ];
 
+#[derive(Invariant, BaseType)]
 #[repr(C)]
+#[twz(name = "native::Node", version = 2)]
 pub struct Node {
     pub value: AtomicU64,
     pub next: IPtr<Node>,
 }
 
+#[derive(Invariant, BaseType)]
 #[repr(C)]
 struct Table([[IPtr<Node>; 100]; 3]);
-
-// SAFETY: it is `repr(C)`, and both fields are `Invariant`.
-unsafe impl Invariant for Node {}
-// SAFETY: it is an array of pointers.
-unsafe impl Invariant for Table {}
-
-impl BaseType for Node {
-    const ID: u64 = 0x51c7_e2a0_94fb_3d68;
-    const VERSION: u64 = 2;
-    const NAME: &str = "native::Node";
-}
-
-impl BaseType for Table {
-    const ID: u64 = 0xe80a_6d35_c1b9_472f;
-    const VERSION: u64 = 1;
-    const NAME: &str = "native::Table";
-}
 
 pub fn node(value: u64) -> Object<Node> {
     Object::create(Node { value: value.into(), next: IPtr::null() }).unwrap()
