@@ -1,12 +1,34 @@
 //! Counts what a test could leak.
 
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::process::{Command, Stdio};
 use std::{fmt, io, thread};
 
 use libtwz::abi::InfoFlags;
 use libtwz::sys;
 
-/// After this many readings the last one is taken, whether or not the system has come to rest.
-const MOST_READINGS: usize = 1000;
+/// Waits until the log service has finished starting, which it does alongside the first command. Says whether it has.
+pub fn await_log_service() -> io::Result<bool> {
+    let twz = |arguments: &[&str]| Command::new("/bin/twz").args(arguments).stdout(Stdio::null()).status();
+    // Printing the log waits for the lines that were added before.
+    Ok(twz(&["log", "runner: started"])?.success() && twz(&["log"])?.success())
+}
+
+/// If standard output is a pipe, waits until it is empty.
+pub fn await_reader() -> io::Result<()> {
+    let is_pipe = File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?.file_type().is_fifo();
+    let mut unread = libc::c_int::from(is_pipe);
+    while unread > 0 {
+        thread::yield_now();
+        // SAFETY: the call stores one `int`.
+        if unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::FIONREAD, &raw mut unread) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}
 
 /// What is in use in the whole system, or the change in it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,21 +41,6 @@ pub struct Census {
 impl Census {
     pub const NOTHING: Self = Self { frames: 0, objects: 0, threads: 0 };
 
-    /// Reads until two readings agree, because another process may still be passing on the runner's output.
-    /// It allocates nothing.
-    pub fn take() -> io::Result<Self> {
-        let mut last = Self::read()?;
-        for _ in 0..MOST_READINGS {
-            thread::yield_now();
-            let next = Self::read()?;
-            if next == last {
-                break;
-            }
-            last = next;
-        }
-        Ok(last)
-    }
-
     pub fn since(self, earlier: Self) -> Self {
         Self {
             frames: self.frames - earlier.frames,
@@ -42,7 +49,8 @@ impl Census {
         }
     }
 
-    fn read() -> io::Result<Self> {
+    /// It allocates nothing.
+    pub fn take() -> io::Result<Self> {
         let info = sys::system_info(InfoFlags::TRIM).map_err(|error| {
             io::Error::other(format!(
                 "the leak check needs root on Licorice ({error:?}); try --no-leak-check"

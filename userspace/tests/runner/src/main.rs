@@ -44,13 +44,20 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> io::Result<ExitCode> {
     let tests = options.select()?;
     // Whatever the system sets up on first use is set up now, and charged to no test.
-    if options.check_leaks && !options.trial("--list").passes()? {
+    if options.check_leaks && !(census::await_log_service()? && options.trial("--list").passes()?) {
         return Err(io::Error::other("the warm-up failed"));
     }
     let mut failed = 0;
     for test in &tests {
-        print!("test {test} ... ");
-        io::stdout().flush()?;
+        // Once the second piece has been read, the reader is done with the first, and has all the pages that
+        // passing output on takes.
+        for piece in ["test ", &format!("{test} ... ")] {
+            print!("{piece}");
+            io::stdout().flush()?;
+            if options.check_leaks {
+                census::await_reader()?;
+            }
+        }
         failed += usize::from(!options.judge(test)?);
     }
     println!("{} passed, {failed} failed", tests.len() - failed);
