@@ -32,8 +32,14 @@
 
 #![no_std]
 
+#[cfg(target_os = "linux")]
+extern crate std;
+
 pub use licorice_abi as abi;
 
+#[doc(hidden)]
+pub mod backend;
+pub mod durable;
 pub mod event;
 pub mod lock;
 pub mod log;

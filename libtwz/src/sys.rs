@@ -3,13 +3,25 @@
 //! A call is `unsafe` here when it can change or remove memory that Rust references point into.
 
 use core::arch::asm;
+use core::ops::Range;
 use core::ptr::{from_mut, from_ref};
 
 use licorice_abi::{
     CALL_BASE, Call, Channel, Control, CopyRange, CreateSpec, Error, Hold, InfoFlags, IoOperation,
-    ObjectFlags, ObjectId, ObjectInfo, Protection, RangeSpec, Settings, SnapshotFlags, SpawnSpec,
-    SyncOperation, SystemInfo, ThreadInfo, UpcallSpec,
+    OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, Protection, RangeSpec, Settings, SnapshotFlags,
+    SpawnSpec, SyncOperation, SystemInfo, ThreadInfo, Tie, UpcallSpec,
 };
+
+use crate::backend::hosted;
+
+/// Answers from the hosted back end, if the program runs on one.
+macro_rules! divert {
+    ($($call:tt)*) => {
+        if let Some(backend) = hosted() {
+            return backend.$($call)*;
+        }
+    };
+}
 
 /// The result of a kernel call.
 pub type Result<T> = core::result::Result<T, Error>;
@@ -64,11 +76,13 @@ fn output<T: ?Sized>(value: &mut T) -> u64 {
 
 /// Creates an object and fills it from `sources`.
 pub fn object_create(spec: &CreateSpec, sources: &[CopyRange]) -> Result<ObjectId> {
+    divert!(create(spec, sources));
     harmless(Call::ObjectCreate, [input(spec), input(sources), sources.len() as u64]).map(|reply| reply.1)
 }
 
 /// Lets the object end once nothing keeps it. `flags` may hold `HIDDEN`. Mappings of an ended object fault.
 pub fn object_delete(id: ObjectId, flags: ObjectFlags) -> Result<()> {
+    divert!(delete(id, flags));
     harmless(Call::ObjectDelete, [id.low, id.high, flags.bits().into()]).map(drop)
 }
 
@@ -78,6 +92,7 @@ pub fn object_delete(id: ObjectId, flags: ObjectFlags) -> Result<()> {
 ///
 /// No reference may rely on the bytes that are replaced.
 pub unsafe fn object_copy(target: ObjectId, sources: &[CopyRange]) -> Result<()> {
+    divert!(copy(target, sources));
     // SAFETY: the list is a live slice, and the caller answers for the target.
     unsafe { call(Call::ObjectCopy, [target.low, target.high, input(sources), sources.len() as u64]) }
         .map(drop)
@@ -85,11 +100,13 @@ pub unsafe fn object_copy(target: ObjectId, sources: &[CopyRange]) -> Result<()>
 
 /// Keeps `id` alive for as long as `anchor` is. Ties are counted.
 pub fn object_tie(id: ObjectId, anchor: ObjectId) -> Result<()> {
+    divert!(tie(id, anchor));
     harmless(Call::ObjectTie, [id.low, id.high, anchor.low, anchor.high]).map(drop)
 }
 
 /// Undoes one [`object_tie`].
 pub fn object_untie(id: ObjectId, anchor: ObjectId) -> Result<()> {
+    divert!(untie(id, anchor));
     harmless(Call::ObjectUntie, [id.low, id.high, anchor.low, anchor.high]).map(drop)
 }
 
@@ -99,12 +116,14 @@ pub fn object_untie(id: ObjectId, anchor: ObjectId) -> Result<()> {
 ///
 /// No reference may rely on the range's contents or protection.
 pub unsafe fn object_range(id: ObjectId, spec: &RangeSpec) -> Result<()> {
+    divert!(range(id, spec));
     // SAFETY: the spec is a live reference, and the caller answers for the range.
     unsafe { call(Call::ObjectRange, [id.low, id.high, input(spec)]) }.map(drop)
 }
 
 /// Reads an object's public record.
 pub fn object_stat(id: ObjectId) -> Result<ObjectInfo> {
+    divert!(stat(id));
     let mut info = ObjectInfo::default();
     harmless(Call::ObjectStat, [id.low, id.high, output(&mut info), size_of::<ObjectInfo>() as u64])?;
     Ok(info)
@@ -112,22 +131,47 @@ pub fn object_stat(id: ObjectId) -> Result<ObjectInfo> {
 
 /// Replaces the rights and attributes of an object that the caller owns.
 pub fn object_update(id: ObjectId, settings: &Settings) -> Result<()> {
+    divert!(update(id, settings));
     harmless(Call::ObjectUpdate, [id.low, id.high, input(settings)]).map(drop)
 }
 
 /// Lists the IDs that follow `after`, and returns how many it wrote; zero at the end. Root context only.
 pub fn object_list(after: ObjectId, ids: &mut [ObjectId]) -> Result<usize> {
+    divert!(list(after, ids));
     let arguments = [after.low, after.high, output(ids), ids.len() as u64];
     harmless(Call::ObjectList, arguments).map(|reply| reply.0 as usize)
 }
 
+/// Makes what has been stored in a range of an object durable. The ID zero stands for every persistent object.
+pub fn object_sync(id: ObjectId, range: Range<u64>) -> Result<()> {
+    let length = range.end.saturating_sub(range.start);
+    divert!(sync(id, range));
+    harmless(Call::ObjectSync, [id.low, id.high, range.start, length]).map(drop)
+}
+
+/// Lists the objects tied to `anchor` whose IDs follow `after`, and returns how many it wrote; zero at the end.
+pub fn object_tied(anchor: ObjectId, after: ObjectId, ties: &mut [Tie]) -> Result<usize> {
+    divert!(tied(anchor, after, ties));
+    let arguments = [anchor.low, anchor.high, after.low, after.high, output(ties), ties.len() as u64];
+    harmless(Call::ObjectTied, arguments).map(|reply| reply.0 as usize)
+}
+
+/// The offset of the first page, from the one that holds `offset` on, that may hold anything but zeros.
+pub fn object_seek(id: ObjectId, offset: u64) -> Result<Option<u64>> {
+    divert!(seek(id, offset));
+    harmless(Call::ObjectSeek, [id.low, id.high, offset])
+        .map(|(found, _)| (found < OBJECT_SIZE).then_some(found))
+}
+
 /// Gives `view` a hold on an object, with rights that the caller has now.
 pub fn view_hold(view: ObjectId, id: ObjectId, hold: Hold) -> Result<()> {
+    divert!(hold(view, id, hold));
     harmless(Call::ViewHold, [view.low, view.high, id.low, id.high, hold.bits().into()]).map(drop)
 }
 
 /// Ends one hold, and invalidates the view's slots that map the object.
 pub fn view_release(view: ObjectId, id: ObjectId, hold: Hold) -> Result<()> {
+    divert!(release(view, id, hold));
     harmless(Call::ViewRelease, [view.low, view.high, id.low, id.high, hold.bits().into()]).map(drop)
 }
 
@@ -198,6 +242,7 @@ pub unsafe fn thread_exit(status: u64) -> ! {
 
 /// What the kernel knows about the calling thread.
 pub fn thread_info() -> Result<ThreadInfo> {
+    divert!(thread_info());
     let mut info = ThreadInfo::default();
     harmless(Call::ThreadControl, [Control::Info as u64, output(&mut info), size_of::<ThreadInfo>() as u64])?;
     Ok(info)
@@ -248,6 +293,7 @@ pub unsafe fn thread_kill(target: ObjectId) -> Result<()> {
 /// Returns the index of a sleep that ended; or, if there are only wakes, how many threads they woke. With no
 /// operations at all it sleeps until the deadline.
 pub fn thread_sync(operations: &[SyncOperation], deadline: u64) -> Result<u64> {
+    divert!(thread_sync(operations, deadline));
     harmless(Call::ThreadSync, [input(operations), operations.len() as u64, deadline]).map(|reply| reply.0)
 }
 
@@ -268,6 +314,7 @@ pub fn context_switch(context: ObjectId) -> Result<()> {
 
 /// What the kernel knows about the machine.
 pub fn system_info(flags: InfoFlags) -> Result<SystemInfo> {
+    divert!(system_info());
     let mut info = SystemInfo::default();
     harmless(Call::SystemInfo, [output(&mut info), size_of::<SystemInfo>() as u64, flags.bits().into()])?;
     Ok(info)

@@ -11,6 +11,7 @@ use licorice_abi::{
     Settings, VIEW_SLOT, ViewEntry, slot_address,
 };
 
+use crate::backend::hosted;
 use crate::mapping::Mapping;
 use crate::sys::{self, Result};
 
@@ -49,7 +50,9 @@ pub struct View {
 
 impl View {
     /// The view that the program was started in.
-    pub const fn own() -> Self {
+    pub fn own() -> Self {
+        // A hosted back end makes the view when it starts.
+        hosted();
         Self { id: ObjectId::NONE, base: slot_address(VIEW_SLOT), mapping: None }
     }
 
@@ -141,8 +144,10 @@ impl View {
         let hint = &self.header().search_from;
         let start = hint.load(Relaxed).clamp(OBJECT_SLOTS.start, OBJECT_SLOTS.end);
         // The hint can race past a slot that was just freed, so the search wraps.
-        let mut slots = (start..OBJECT_SLOTS.end).chain(OBJECT_SLOTS.start..start);
-        let slot = slots.find(|&slot| self.map_at(slot, entry).is_ok()).ok_or(Error::LimitReached)?;
+        let slots = (start..OBJECT_SLOTS.end).chain(OBJECT_SLOTS.start..start);
+        let mapped = |slot: u32| self.map_at(slot, entry).map(|()| slot);
+        let slot = slots.map(mapped).find(|&outcome| outcome != Err(Error::LimitReached));
+        let slot = slot.ok_or(Error::LimitReached)??;
         hint.store(slot + 1, Relaxed);
         Ok(slot)
     }
@@ -153,6 +158,10 @@ impl View {
         let shared = self.shared(slot)?;
         shared.flags.compare_exchange(0, CLAIMED, Acquire, Relaxed).map_err(|_| Error::LimitReached)?;
         self.header().high_water.fetch_max(slot + 1, Relaxed);
+        if let Some(Err(error)) = hosted().map(|backend| backend.map(slot, entry)) {
+            shared.flags.store(0, Release);
+            return Err(error);
+        }
         shared.publish(entry);
         Ok(())
     }
@@ -164,6 +173,7 @@ impl View {
     /// Every reference into the slot must be valid for the new object too.
     pub unsafe fn replace(&self, slot: u32, entry: ViewEntry) -> Result<()> {
         let outcome = self.withdraw(slot)?;
+        hosted().map_or(Ok(()), |backend| backend.map(slot, entry))?;
         self.shared(slot)?.publish(entry);
         outcome
     }
@@ -185,6 +195,10 @@ impl View {
         self.check_writable()?;
         let old = self.entry(slot).ok_or(Error::NotFound)?;
         self.shared(slot)?.flags.store(CLAIMED, Release);
+        if let Some(backend) = hosted() {
+            backend.unmap(slot);
+            return Ok(if old.hold.is_empty() { Ok(()) } else { backend.release(self.id, old.id, old.hold) });
+        }
         // A release invalidates the slot as well.
         if !old.hold.is_empty() && sys::view_release(self.id, old.id, old.hold).is_ok() {
             return Ok(Ok(()));

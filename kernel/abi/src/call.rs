@@ -23,6 +23,9 @@ numbered! {
         ObjectStat = 7,
         ObjectUpdate = 8,
         ObjectList = 9,
+        ObjectSync = 10,
+        ObjectTied = 11,
+        ObjectSeek = 12,
         ViewHold = 16,
         ViewRelease = 17,
         ViewInvalidate = 18,
@@ -59,6 +62,10 @@ numbered! {
         ChainedAlias = 10,
         TimedOut = 11,
         Interrupted = 12,
+        NoSpace = 13,
+        NoStore = 14,
+        Exists = 15,
+        Io = 16,
     }
 }
 
@@ -77,6 +84,10 @@ impl fmt::Display for Error {
             Self::ChainedAlias => "an object cannot both have aliases and be the target of one",
             Self::TimedOut => "timed out",
             Self::Interrupted => "interrupted by an upcall",
+            Self::NoSpace => "the store is full",
+            Self::NoStore => "there is no store for persistent objects",
+            Self::Exists => "an object has that ID already",
+            Self::Io => "the store cannot be read or written",
         })
     }
 }

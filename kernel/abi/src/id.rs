@@ -14,6 +14,8 @@ records! {
 impl ObjectId {
     /// Names no object. Where a call takes a view or a context, it stands for the caller's own.
     pub const NONE: Self = Self { low: 0, high: 0 };
+    /// The context that has every right. It is the same on every machine, so what it owns can move between them.
+    pub const ROOT_CONTEXT: Self = Self { low: 1, high: 0 };
 
     /// The ID, unless it is [`Self::NONE`].
     pub fn some(self) -> Option<Self> {

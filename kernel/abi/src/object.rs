@@ -37,6 +37,20 @@ flags! {
         const PUBLIC_WORDS = 8;
         /// The kernel counts its marked holds in the two words at [`MARK_COUNTS_OFFSET`], and wakes them.
         const COUNT_MARKS = 16;
+        /// It is in the store, and outlives the power.
+        const PERSISTENT = 32;
+    }
+}
+
+numbered! {
+    /// Where an object's pages are, which decides how a store to them becomes durable.
+    Medium {
+        /// It never does.
+        Volatile = 0,
+        /// By writing its cache line back.
+        Nvm = 1,
+        /// By `ObjectSync`.
+        Paged = 2,
     }
 }
 
@@ -73,6 +87,14 @@ records! {
         pub anchor: ObjectId,
         /// For a view: the view that its empty entries fall through to, or none.
         pub parent: ObjectId,
+        /// The ID to give it, or none for a random one. Only the root context may choose.
+        pub id: ObjectId,
+    }
+
+    /// One item of the result of `ObjectTied`.
+    pub struct Tie {
+        pub id: ObjectId,
+        pub count: u64,
     }
 
     /// One item of a copy-from list.
@@ -113,6 +135,9 @@ records! {
         /// How many pages have a frame.
         pub resident_pages: u64,
         pub public: [u64; PUBLIC_WORDS],
+        /// A [`Medium`].
+        pub medium: u32,
+        pub reserved: u32,
     }
 }
 
@@ -129,5 +154,7 @@ numbered! {
         AliasShared = 3,
         /// Makes it show the target's pages; a write takes a private copy of its page.
         AliasPrivate = 4,
+        /// Gives each of its pages a frame of its own, so that no store to them can fail for lack of one.
+        Allocate = 5,
     }
 }

@@ -69,6 +69,11 @@ records! {
         pub shootdowns: u64,
         /// The frames of each memory node; zero for a node that does not exist.
         pub node_frames: [u64; MAX_NODES],
+        /// The persistent object that every store is formatted with, or none if there is no store.
+        pub store_root: ObjectId,
+        pub store_frames: u64,
+        pub store_free_frames: u64,
+        pub store_objects: u64,
     }
 }
 

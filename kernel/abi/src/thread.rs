@@ -130,6 +130,8 @@ numbered! {
         /// The object's range is protected against this access.
         RangeProtected = 7,
         OutOfMemory = 8,
+        /// The page is a persistent object's, and the store is full.
+        NoSpace = 9,
     }
 }
 

@@ -26,6 +26,10 @@ pub fn create(caller: &Caller<'_>, spec: u64, sources: u64, count: u64) -> Resul
     let flags = flags!(ObjectFlags, spec.flags.bits(), ObjectFlags::all())?;
     let (hold, kind) = (optional_hold(spec.hold)?, Kind::from_number(spec.kind.into()));
     require(spec.reserved == 0 && (kind == Some(Kind::View) || spec.parent == ObjectId::NONE))?;
+    require(spec.id == ObjectId::NONE)?;
+    if flags.contains(ObjectFlags::PERSISTENT) {
+        return Err(Error::NoStore);
+    }
     let anchor = spec.anchor.some().map(|id| caller.find_with(id, Protection::WRITE)).transpose()?;
     let parent = spec.parent.some().map(|id| caller.find_view(id)).transpose()?;
     let parent = parent.as_ref().map(View::of).transpose()?;

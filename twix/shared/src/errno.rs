@@ -76,6 +76,9 @@ impl From<Error> for Errno {
             Error::OutOfMemory | Error::LimitReached => Self::NOMEM,
             Error::TimedOut => Self::TIMEDOUT,
             Error::Interrupted => Self::INTR,
+            Error::NoSpace => Self::NOSPC,
+            Error::Exists => Self::EXIST,
+            Error::Io => Self::IO,
             _ => Self::INVAL,
         }
     }
