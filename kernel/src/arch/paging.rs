@@ -23,7 +23,8 @@ unsafe extern "C" {
     static kernel_end: u8;
 }
 
-fn physical(symbol: *const u8) -> u64 {
+/// Where a part of the kernel's image is.
+pub(super) fn physical(symbol: *const u8) -> u64 {
     symbol.addr() as u64 - IMAGE_BASE
 }
 
@@ -39,12 +40,12 @@ fn child(parent: &Frame, index: usize) -> core::mem::ManuallyDrop<Frame> {
     core::mem::ManuallyDrop::new(table)
 }
 
-/// Replaces the boot table with one that maps `gigabytes` of memory, and in which no page is both writable and
-/// executable.
+/// Replaces the boot table with one that maps `gigabytes` of memory and one more, which `npt` uses. No page in it is
+/// both writable and executable.
 pub fn init(gigabytes: u32) {
     let root = Frame::zeroed().expect("there is memory at boot");
     let direct = child(&root, KERNEL_ENTRIES[0]);
-    for gigabyte in 0..gigabytes as usize {
+    for gigabyte in 0..=gigabytes as usize {
         let directory = child(&direct, gigabyte);
         for index in 0..512 {
             let address = gigabyte as u64 * OBJECT_SIZE + index as u64 * LARGE_PAGE;

@@ -4,8 +4,11 @@
 //! and turns a nested fault into a page fault for the kernel proper. It cannot use `%gs`, which may be a program's.
 
 use core::arch::{asm, naked_asm};
+use core::mem::ManuallyDrop;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
-use raw_cpuid::CpuId;
+use raw_cpuid::{CpuId, Hypervisor};
 use x86_64::instructions::tables::{sgdt, sidt};
 use x86_64::registers::control::{Cr0, Cr4};
 use x86_64::registers::model_specific::{Efer, EferFlags, Msr};
@@ -53,6 +56,10 @@ const INJECT_EXCEPTION: u64 = 1 << 31 | 3 << 8;
 const WITH_ERROR_CODE: u64 = 1 << 11;
 const INVALID_OPCODE: u64 = 6;
 
+/// A word in memory, and an address at which only nested paging shows it. See [`confirm_entry`].
+static WITNESS: u64 = u64::from_le_bytes(*b"Licorice");
+static WITNESS_ALIAS: AtomicPtr<u64> = AtomicPtr::new(core::ptr::null_mut());
+
 /// One CPU's control block, which only that CPU touches.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -96,8 +103,8 @@ pub fn logical_address_bits() -> u8 {
 
 /// Returns as a guest under `root`, which must map all physical memory to itself.
 pub fn enter_guest(root: Physical) {
-    let [block, host_state] = [(); 2]
-        .map(|()| core::mem::ManuallyDrop::new(Frame::zeroed().expect("there is memory at boot")).address());
+    let [block, host_state] =
+        [(); 2].map(|()| ManuallyDrop::new(Frame::zeroed().expect("there is memory at boot")).address());
     let vmcb = Vmcb(block.pointer());
     cpu::local().vmcb.set(vmcb.0);
     // SAFETY: the CPU has SVM, and the page for its host state is never freed. The last MSR is the PAT.
@@ -131,6 +138,7 @@ pub fn enter_guest(root: Physical) {
     fields.into_iter().for_each(|(offset, value)| vmcb.set(offset, value));
     // SAFETY: the block describes this CPU as it is now.
     unsafe { become_host(vmcb, block.0, Stack::permanent()) };
+    confirm_entry();
 }
 
 /// Lets the guest return from this function, and stays behind on `stack` as its host.
@@ -185,8 +193,40 @@ extern "C" fn handle_exit(vmcb: Vmcb) {
 
 /// Loads a second-level root, and drops this CPU's translations at both levels.
 pub fn load(root: Physical) {
+    exit_with(root);
+    confirm_entry();
+}
+
+fn exit_with(root: Physical) {
     // SAFETY: every such root maps the kernel's memory to itself, and `translation` frees none that a CPU has.
     unsafe { asm!("vmmcall", in("rax") root.0, options(nostack, preserves_flags)) };
+}
+
+/// Has [`confirm_entry`] do its work, if the machine is QEMU's emulator. `alias` must be in the direct map, and
+/// every second-level root must map it to physical address zero.
+pub fn guard_entries(alias: Physical) {
+    if CpuId::new().get_hypervisor_info().is_some_and(|info| info.identify() == Hypervisor::QEMU) {
+        let witness = paging::physical((&raw const WITNESS).cast());
+        WITNESS_ALIAS.store(Physical(alias.0 + witness).pointer(), Relaxed);
+    }
+}
+
+/// Enters the guest again until nested paging is really on. It must follow every exit.
+///
+/// In QEMU 7.2, any CPU that loads floating-point state rewrites a word of the first CPU's without a lock. That can
+/// undo two effects of its VMRUN: nested paging, and the global interrupt flag.
+pub(super) fn confirm_entry() {
+    let (alias, vmcb) = (WITNESS_ALIAS.load(Relaxed), Vmcb(cpu::local().vmcb.get()));
+    if alias.is_null() || cpu::index() != 0 {
+        return;
+    }
+    // SAFETY: the direct map covers the alias, and the kernel runs with interrupts off.
+    unsafe {
+        while alias.read_volatile() != WITNESS {
+            exit_with(Physical(vmcb.get(NESTED_ROOT)));
+        }
+        asm!("stgi", options(nomem, nostack, preserves_flags));
+    }
 }
 
 /// The logical address, if the page fault that is being handled came from the second level. No logical slot starts
@@ -195,5 +235,8 @@ pub(super) fn take_nested_fault() -> Option<Logical> {
     let vmcb = Some(Vmcb(cpu::local().vmcb.get())).filter(|vmcb| !vmcb.0.is_null())?;
     let address = vmcb.get(FAULT_ADDRESS);
     vmcb.set(FAULT_ADDRESS, 0);
-    (address != 0).then_some(Logical(address))
+    (address != 0).then(|| {
+        confirm_entry();
+        Logical(address)
+    })
 }

@@ -150,7 +150,11 @@ extern "C" fn handle(registers: &mut Registers) {
             (Some(address), access) => Event::NestedFault { address, access },
             (None, access) => Event::PageFault { address: Cr2::read_raw(), access },
         },
-        _ => Event::Exception,
+        _ => {
+            // A program's VMMCALL comes here by way of an exit.
+            svm::confirm_entry();
+            Event::Exception
+        }
     };
     // SAFETY: user mode runs only inside `fiber::run`, and a thread outlives its own stack's frames.
     crate::entry::from_user(unsafe { &*cpu::local().thread.get() }, event, registers);

@@ -21,8 +21,8 @@ use crate::stop::cannot_boot;
 /// The frames that only the heap may take.
 const RESERVE: usize = 512;
 const MAX_POOLS: usize = 64;
-/// One entry of the root table covers this much; memory above it is not used.
-const DIRECT_MAP_LIMIT: u64 = 512 * OBJECT_SIZE;
+/// One entry of the root table covers this much and a spare gigabyte; memory above it is not used.
+const DIRECT_MAP_LIMIT: u64 = 511 * OBJECT_SIZE;
 /// What the boot table maps.
 const BOOT_MAP_LIMIT: u64 = 4 * OBJECT_SIZE;
 

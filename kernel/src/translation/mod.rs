@@ -137,8 +137,8 @@ pub fn init(options: &Options, gigabytes: u32) -> Translation {
             }
             (Some(Translation::Npt) | None, None) => {
                 let end = ((1 << svm::logical_address_bits()) / OBJECT_SIZE) as u32;
-                let slots =
-                    gigabytes..end.min(gigabytes.saturating_add(options.logical_slots.unwrap_or(end)));
+                let first = gigabytes + 1;
+                let slots = first..end.min(first.saturating_add(options.logical_slots.unwrap_or(end)));
                 (
                     Translation::Npt,
                     Box::new(npt::Npt::new(slots.clone())),

@@ -18,6 +18,7 @@ use licorice_logic::logical_slots::{LogicalSlots, Need};
 
 use super::top_table::TopTable;
 use super::{Backend, Install, Roots, Shortage, Space, shootdown};
+use crate::arch::svm;
 use crate::memory::{Entry, Logical, OutOfMemory, Physical, admit};
 use crate::object::Key;
 
@@ -32,10 +33,12 @@ pub struct Npt {
     kernel_slots: u32,
 }
 
+/// Maps the kernel's slots to themselves, but the last, which shows the first again for [`svm::guard_entries`].
 fn identity_table(slots: u32) -> Result<TopTable, OutOfMemory> {
     let mut table = TopTable::new()?;
     for slot in 0..slots {
-        table.set(slot, Entry::user(Physical(slot_address(slot)), Protection::all()).large())?;
+        let memory = Physical(slot_address(slot % (slots - 1)));
+        table.set(slot, Entry::user(memory, Protection::all()).large())?;
     }
     Ok(table)
 }
@@ -45,6 +48,7 @@ impl Npt {
     pub fn new(slots: Range<u32>) -> Self {
         let kernel = identity_table(slots.start).expect("there is memory at boot");
         shootdown::set_kernel_second_root(core::mem::ManuallyDrop::new(kernel).root());
+        svm::guard_entries(Physical(slot_address(slots.start - 1)));
         Self {
             views: BTreeMap::new(),
             contexts: BTreeMap::new(),

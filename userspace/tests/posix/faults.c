@@ -180,3 +180,18 @@ TEST(fork_copies_the_floating_point_state) {
     fesetround(FE_TOWARDZERO);
     EXITS(CHILD(EQUAL(fegetround(), FE_TOWARDZERO)), 0);
 }
+
+// In QEMU 7.2, `fxrstor` on one CPU can turn off another's nested paging as it enters its guest.
+TEST(new_pages_work_while_another_process_reloads_its_floating_point_state) {
+    static _Alignas(16) char state[512];
+    for (int round = 0; round < 20; round++) {
+        pid_t reloader = CHILD(__asm__ volatile("fxsave %0; 1: fxrstor %0; jmp 1b" : "+m"(state)));
+        for (int count = 1; count <= 500; count++) {
+            volatile int *page = map(PAGE, MAP_PRIVATE);
+            *page = count;
+            EQUAL(*page, count);
+            OK(munmap((void *)page, PAGE));
+        }
+        dismiss(reloader);
+    }
+}
