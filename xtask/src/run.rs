@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -13,7 +14,7 @@ use crate::build;
 use crate::host::blocking::Blocking;
 use crate::host::{progress, tools};
 use crate::image::Image;
-use crate::machine::{self, Get, Input, Job, Output};
+use crate::machine::{self, Get, Input, Job, NvmFlags, Output};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -27,9 +28,8 @@ pub struct Args {
     /// Copy a file or folder out of the guest afterwards (repeatable)
     #[arg(long, value_name = "GUEST:HOST", value_parser = OsStringValueParser::new().try_map(parse_get))]
     get: Vec<Get>,
-    /// Persistent memory. The machine has none, and its files end with the run
-    #[arg(long, value_parser = ["none"])]
-    nvm: Option<String>,
+    #[command(flatten)]
+    nvm: NvmFlags,
     #[command(flatten)]
     machine: machine::Options,
 }
@@ -60,6 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         options.check_room(alone.size())?;
     }
     args.get.iter().try_for_each(|get| check_destination(&get.host))?;
+    let options = &machine::Options { nvm: args.nvm.open()?.map(Arc::new), ..args.machine };
     tools::require(&[tools::BUILD, &options.tools()].concat())?;
 
     let mut system = build::build(&build::Options::default())?;

@@ -13,7 +13,7 @@ use anyhow::Result;
 use super::kernel_log::{self, CANNOT_BOOT, PANIC};
 use super::plan::Attempt;
 use super::qemu::{Qemu, Stop};
-use super::{Ending, Job, Options, Outcome, Output, link};
+use super::{Ending, Job, Nvm, Options, Outcome, Output, link};
 use crate::build::Kernel;
 use crate::host::{join, progress};
 
@@ -80,6 +80,9 @@ impl Boot<'_> {
             (watch, join(log), join(summary), join(complaints))
         });
         let (stop, mut summary) = (qemu.wait()?, summary?);
+        if let Some(Err(error)) = self.options.nvm.as_deref().map(Nvm::write_back) {
+            summary.problems.push(format!("{error:#}"));
+        }
         if self.options.verbose && !complaints.is_empty() {
             progress::print(complaints.trim_end());
         }

@@ -8,6 +8,7 @@ mod grub;
 mod input;
 mod kernel_log;
 mod link;
+mod nvm;
 pub mod options;
 mod outcome;
 mod plan;
@@ -23,6 +24,7 @@ use anyhow::{Context, Result};
 
 pub use self::get::Get;
 pub use self::input::Input;
+pub use self::nvm::{Nvm, NvmFlags};
 pub use self::options::Options;
 pub use self::outcome::{Ending, Outcome};
 use crate::build::Kernel;

@@ -1,14 +1,16 @@
 //! The virtual machine's configuration, as the command line spells it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
+use super::Nvm;
 use crate::host::tools::{self, Tool};
 use crate::image;
 
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 /// What the firmware, the kernel and the first programs need, apart from the initrd.
 const BASE_MEMORY: u64 = 32 * MIB;
 
@@ -79,6 +81,9 @@ pub struct Options {
     /// Show the kernel's log and the output of every build step
     #[arg(long)]
     pub verbose: bool,
+    /// Only `cargo xtask run` opens the user's image, so tests and benchmarks cannot reach it by default.
+    #[arg(skip)]
+    pub nvm: Option<Arc<Nvm>>,
 }
 
 impl Default for Options {
@@ -110,19 +115,23 @@ impl Options {
     }
 }
 
-/// Bytes, in whole MiB. A bare number counts MiB, as it does for QEMU.
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+fn parse_size(text: &str) -> Result<u64, String> {
+    parse_size_from(BASE_MEMORY, text)
+}
+
+/// At least `least` bytes, in whole MiB. A bare number counts MiB, as it does for QEMU.
+pub fn parse_size_from(least: u64, text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let unit = match unit.to_ascii_uppercase().as_str() {
         "K" | "KB" | "KIB" => 1 << 10,
         "" | "M" | "MB" | "MIB" => MIB,
         "G" | "GB" | "GIB" => 1 << 30,
         "T" | "TB" | "TIB" => 1 << 40,
-        _ => return Err("expected a size such as 512M or 4G"),
+        _ => return Err("expected a size such as 512M or 4G".into()),
     };
     let bytes = number.parse::<f64>().map_err(|_| "expected a size such as 512M or 4G")? * unit as f64;
-    if !(BASE_MEMORY as f64..=(1u64 << 46) as f64).contains(&bytes) {
-        return Err("expected between 32M and 64T");
+    if !(least as f64..=(1u64 << 46) as f64).contains(&bytes) {
+        return Err(format!("expected between {}M and 64T", least / MIB));
     }
     Ok(bytes as u64 / MIB * MIB)
 }

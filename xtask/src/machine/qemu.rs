@@ -11,9 +11,9 @@ use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitSta
 
 use anyhow::{Context, Result};
 
-use super::grub;
-use super::options::{Accel, Boot, Options, word};
+use super::options::{Accel, Boot, MIB, Options, word};
 use super::plan::Attempt;
+use super::{Nvm, grub};
 use crate::build::Kernel;
 use crate::host::{process, progress, tools};
 
@@ -55,6 +55,9 @@ impl Qemu {
     ) -> Result<(Self, Streams)> {
         let mut command = Command::new(tools::QEMU.path()?);
         command.args(hardware(options, attempt));
+        if let Some(nvm) = &options.nvm {
+            nvm.attach(&mut command);
+        }
 
         let translation = format!("translation={}", word(attempt.translation));
         let command_line = [&[translation][..], &options.kernel_args].concat().join(" ");
@@ -157,7 +160,8 @@ fn hardware(options: &Options, attempt: Attempt) -> Vec<String> {
     let (cpus, mebibytes) = (options.cpus(), options.mem >> 20);
     add("-accel", word(attempt.accel));
     add("-cpu", options.cpu.clone().unwrap_or(default_cpu.into()));
-    add("-m", format!("{mebibytes}M"));
+    let slot = |nvm: &Nvm| format!(",slots=1,maxmem={}M", mebibytes + nvm.size().div_ceil(MIB));
+    add("-m", format!("{mebibytes}M{}", options.nvm.as_deref().map(slot).unwrap_or_default()));
     if options.icount {
         add("-icount", "shift=0,sleep=off".into());
     }

@@ -19,7 +19,7 @@ mod transcript;
 
 use std::process::ExitCode;
 use std::sync::Mutex;
-use std::thread;
+use std::{env, thread};
 
 use anyhow::Result;
 
@@ -31,12 +31,21 @@ use crate::build;
 use crate::host::tools;
 
 const MACHINES_AT_ONCE: usize = 2;
+/// This variable is 1 for every test of a long run, on the host and in the guest.
+const LONG: &str = "LICORICE_LONG";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// PART, PART/TEXT or TEXT: run the tests of that part whose names hold that text. The parts are host,
     /// linux, npt, composed, ash, pipeline, shell, exec, boot and runner
     filter: Option<String>,
+    /// Run the long forms of the tests that have one: 200 kills, 100,000 simulated power cuts and more
+    #[arg(long)]
+    long: bool,
+}
+
+fn is_long() -> bool {
+    env::var_os(LONG).is_some_and(|value| value == "1")
 }
 
 /// A test that is a function here.
@@ -62,6 +71,10 @@ enum Work<'a> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.long {
+        // SAFETY: xtask has started no thread yet.
+        unsafe { env::set_var(LONG, "1") };
+    }
     let (filter, report) = (Filter::new(args.filter.as_deref()), Report::default());
     // A part that cannot even be built is one more failure, and the summary still comes last.
     for (stage, run) in [("host", cargo::run as fn(&Filter, &Report) -> _), ("guest", run_the_rest)] {

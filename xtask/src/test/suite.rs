@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -11,11 +12,14 @@ use super::filter::Filter;
 use super::programs::{GUEST_FOLDER, Programs};
 use super::report::Report;
 use super::transcript::{Transcript, Verdict};
+use super::{LONG, is_long};
 use crate::host::process;
-use crate::machine::{self, Ending, Job, Options, Output};
+use crate::machine::{self, Ending, Job, Nvm, Options, Output};
 
 /// Only a kernel that hangs should reach this: the runner has a time-out for each test.
 const MACHINE_SECONDS: &str = "900";
+/// Each machine gets a blank store of its own.
+const STORE_SIZE: u64 = 512 << 20;
 /// Starts the reason of a known failure whose result depends on scheduling, on Linux too. It may also pass.
 const RACE: &str = "race:";
 
@@ -153,16 +157,18 @@ impl Suite {
         programs: &Programs,
         stdout: &mut (impl Write + Send),
     ) -> Result<End> {
-        let options = Options::try_parse_from(
+        let mut options = Options::try_parse_from(
             ["run", "--timeout", MACHINE_SECONDS].into_iter().chain(flags.split_whitespace()),
         )?;
+        options.nvm = Some(Arc::new(Nvm::temporary(STORE_SIZE)?));
         let mut image = programs.system.image.clone();
         for file in self.files {
             image.add_host(programs.path(file), format!("{GUEST_FOLDER}/{file}"))?;
         }
         let Self { runner_flags, program, .. } = self;
+        let environment = if is_long() { format!("{LONG}=1 ") } else { String::new() };
         let job = Job::exec(format!(
-            "{GUEST_FOLDER}/runner {runner_flags} {GUEST_FOLDER}/{program} '{}'",
+            "{environment}{GUEST_FOLDER}/runner {runner_flags} {GUEST_FOLDER}/{program} '{}'",
             tests.join("' '")
         ));
         let mut stderr = Vec::new();

@@ -1,0 +1,164 @@
+//! The machine's persistent memory: a file on the host, which the guest sees as an NVDIMM.
+//!
+//! xtask only ever gives an empty file its size. What is in an image is for the kernel to judge and to change.
+//! An image in use has an exclusive `flock`. QEMU inherits it, so it lasts as long as either process does.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::options::{MIB, parse_size_from};
+use crate::host::{self, process, progress};
+
+/// At the top of the checkout, where git ignores it and `cargo clean` spares it.
+const DEFAULT_NAME: &str = "licorice.nvm";
+const DEFAULT_SIZE: u64 = 1 << 30;
+const LEAST_SIZE: u64 = 4 * MIB;
+const PAGE: u64 = 4096;
+const LARGE_PAGE: u64 = 2 * MIB;
+/// A QEMU that was just killed keeps the lock until the host has taken its memory back.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Persistent memory")]
+#[group(id = "persistent memory")]
+pub struct NvmFlags {
+    /// The image that holds /home, made if it is missing; or `none` [default: licorice.nvm in the checkout]
+    #[arg(long, value_name = "FILE|none")]
+    nvm: Option<PathBuf>,
+    /// The size of a new image. It takes room on the host only as it fills [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size_from(LEAST_SIZE, text))]
+    nvm_size: Option<u64>,
+}
+
+impl NvmFlags {
+    pub fn open(&self) -> Result<Option<Nvm>> {
+        let path = match &self.nvm {
+            Some(path) if path.as_os_str() == "none" => return Ok(None),
+            Some(path) => path.clone(),
+            None => host::checkout().join(DEFAULT_NAME),
+        };
+        let nvm = Nvm::open(&path, self.nvm_size.unwrap_or(DEFAULT_SIZE))?;
+        if self.nvm_size.is_some_and(|size| size != nvm.size) {
+            progress::note(&format!(
+                "{} exists, and keeps its size of {} MiB; `cargo xtask twzimg grow` enlarges an image",
+                path.display(),
+                nvm.size / MIB
+            ));
+        }
+        Ok(Some(nvm))
+    }
+}
+
+/// An image that nobody else is using.
+#[derive(Debug)]
+pub struct Nvm {
+    file: File,
+    size: u64,
+    /// A temporary image has none.
+    path: Option<PathBuf>,
+}
+
+impl Nvm {
+    /// A blank image without a name, which is gone however xtask ends. Several boots in turn may use it.
+    pub fn temporary(size: u64) -> Result<Self> {
+        let file = tempfile::tempfile().context("cannot create a temporary file for persistent memory")?;
+        file.set_len(size).context("cannot size a temporary file for persistent memory")?;
+        Ok(Self { file, size, path: None })
+    }
+
+    /// Locks the image at `path`. If it is missing or empty, it becomes a blank one of `new_size` bytes.
+    fn open(path: &Path, new_size: u64) -> Result<Self> {
+        let shown = path.display();
+        ensure!(path.metadata().map_or(true, |file| file.is_file()), "--nvm {shown} is not a regular file");
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
+        let file = file.with_context(|| format!("cannot open the image {shown}"))?;
+        lock(&file, path)?;
+        if file.metadata()?.len() == 0 {
+            file.set_len(new_size)
+                .with_context(|| format!("cannot make {shown} {} MiB long", new_size / MIB))?;
+        }
+        let size = file.metadata()?.len();
+        ensure!(
+            size.is_multiple_of(PAGE),
+            "{shown} is not a store image, or is truncated: its {size} bytes are not whole pages. It is unchanged"
+        );
+        Ok(Self { file, size, path: Some(path.into()) })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Plugs the image into `qemu`, whose machine must have a free memory slot.
+    pub(super) fn attach(&self, qemu: &mut Command) {
+        let (path, size) = (process::inherit_as_path(qemu, &self.file), self.size);
+        // QEMU takes only a size that is a multiple of the alignment.
+        let align = if size.is_multiple_of(LARGE_PAGE) { LARGE_PAGE } else { PAGE };
+        let backend =
+            format!("memory-backend-file,id=nvm,share=on,mem-path={path},size={size},align={align}");
+        qemu.args(["-machine", "nvdimm=on", "-object", &backend, "-device", "nvdimm,memdev=nvm"]);
+    }
+
+    /// The guest's flushes end in the host's page cache. This takes them on to the host's disk.
+    pub(super) fn write_back(&self) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        self.file.sync_data().with_context(|| format!("cannot write {} to the host's disk", path.display()))
+    }
+}
+
+fn lock(file: &File, path: &Path) -> Result<()> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(LOCK_PATIENCE / 50),
+            Err(TryLockError::WouldBlock) => bail!(
+                "{} is in use by another run or by twzimg. Add `--nvm none` to boot without persistent \
+                 memory, or `--nvm FILE` for another image",
+                path.display()
+            ),
+            Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn a_missing_or_empty_image_becomes_blank_and_takes_no_room() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("empty"), "").unwrap();
+        for path in ["missing", "empty"].map(|name| folder.path().join(name)) {
+            assert_eq!(Nvm::open(&path, DEFAULT_SIZE).unwrap().size(), DEFAULT_SIZE);
+            let file = path.metadata().unwrap();
+            assert!(file.len() == DEFAULT_SIZE && file.blocks() * 512 < MIB);
+        }
+    }
+
+    #[test]
+    fn a_file_that_exists_keeps_its_size_and_bytes() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, length, opens) in [("image", 3 * PAGE, true), ("letter", 100, false)] {
+            let (path, bytes) = (folder.path().join(name), vec![7; length as usize]);
+            fs::write(&path, &bytes).unwrap();
+            assert_eq!(Nvm::open(&path, DEFAULT_SIZE).ok().map(|nvm| nvm.size()), opens.then_some(length));
+            assert_eq!(fs::read(&path).unwrap(), bytes);
+        }
+    }
+
+    #[test]
+    fn only_a_regular_file_is_an_image() {
+        let folder = tempfile::tempdir().unwrap();
+        assert!(Nvm::open(folder.path(), DEFAULT_SIZE).unwrap_err().to_string().contains("regular file"));
+    }
+}
