@@ -82,12 +82,28 @@ const CLWB: u8 = 3;
 
 #[inline]
 fn best_instruction() -> u8 {
-    static BEST: AtomicU8 = AtomicU8::new(0);
-    if BEST.load(Relaxed) == 0 {
+    let best = known_instruction();
+    if best.load(Relaxed) == 0 {
         use core::arch::x86_64::{__cpuid, __cpuid_count};
         let features = if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 };
-        let best = [(24, CLWB), (23, CLFLUSHOPT)].into_iter().find(|(bit, _)| features >> bit & 1 != 0);
-        BEST.store(best.map_or(CLFLUSH, |(_, instruction)| instruction), Relaxed);
+        let found = [(24, CLWB), (23, CLFLUSHOPT)].into_iter().find(|(bit, _)| features >> bit & 1 != 0);
+        best.store(found.map_or(CLFLUSH, |(_, instruction)| instruction), Relaxed);
     }
-    BEST.load(Relaxed)
+    best.load(Relaxed)
+}
+
+#[cfg(target_os = "linux")]
+#[inline]
+fn known_instruction() -> &'static AtomicU8 {
+    static BEST: AtomicU8 = AtomicU8::new(0);
+    &BEST
+}
+
+/// twix has no writable statics, so it keeps the byte in its view, a line after the slot allocator's state.
+#[cfg(not(target_os = "linux"))]
+#[inline]
+fn known_instruction() -> &'static AtomicU8 {
+    let address = View::own().address() + licorice_abi::PAGE_SIZE + LINE as u64;
+    // SAFETY: the program's own view is always mapped, and an atomic is valid for any bytes.
+    unsafe { &*core::ptr::with_exposed_provenance(address as usize) }
 }
