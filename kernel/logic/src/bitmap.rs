@@ -1,15 +1,17 @@
 //! Which frames of one stretch of memory are free.
 
+use core::ops::DerefMut;
+
 /// One bit per frame, set if it is free. It hands out the lowest free frame, which keeps long runs free above.
-pub struct Bitmap<'a> {
-    words: &'a mut [u64],
+pub struct Bitmap<Words> {
+    words: Words,
     /// No word below this one has a free frame.
     lowest: usize,
 }
 
-impl<'a> Bitmap<'a> {
+impl<Words: DerefMut<Target = [u64]>> Bitmap<Words> {
     /// A bitmap in which nothing is free.
-    pub fn new(words: &'a mut [u64]) -> Self {
+    pub fn new(mut words: Words) -> Self {
         words.fill(0);
         Self { words, lowest: 0 }
     }
@@ -65,7 +67,7 @@ mod tests {
     fn it_always_takes_the_lowest_run_that_is_free() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut words = [0; 5];
-        let mut bitmap = Bitmap::new(&mut words);
+        let mut bitmap = Bitmap::new(&mut words[..]);
         bitmap.give(3, 300);
         let mut model: Vec<bool> = (0..320).map(|frame| (3..303).contains(&frame)).collect();
         let mut taken = Vec::new();

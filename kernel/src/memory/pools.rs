@@ -44,7 +44,7 @@ impl From<OutOfMemory> for Cause {
 struct Pool {
     frames: Range<u32>,
     node: u8,
-    free: Bitmap<'static>,
+    free: Bitmap<&'static mut [u64]>,
 }
 
 static POOLS: Lock<[Option<Pool>; MAX_POOLS]> = Lock::new([const { None }; MAX_POOLS]);
