@@ -3,7 +3,8 @@ upstream=https://musl.libc.org/releases/musl-1.2.3.tar.gz
 debian=pool/main/m/musl/musl_1.2.3.orig.tar.gz
 sha256=7d5b0b6062521e4627e099e4c9dc8248d32a30285e959b7eecaa780cf8cfd4a4
 
-./configure --prefix=/ --disable-shared --disable-wrapper CC=gcc
+# A crash report follows frame pointers, also through the library.
+./configure --prefix=/ --disable-shared --disable-wrapper CC=gcc CFLAGS=-fno-omit-frame-pointer
 make -j"$JOBS"
 make -j"$JOBS" install DESTDIR=staged
 mv staged/include staged/lib "$OUT"

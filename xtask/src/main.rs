@@ -26,7 +26,7 @@ use crate::host::progress;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Set up, build, and boot to a shell on this terminal
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Run every test, on the host and in the guest
     Test(test::Args),
     /// Measure speed
@@ -56,7 +56,7 @@ fn main() -> ExitCode {
 
 fn perform(task: Task) -> Result<ExitCode> {
     match task {
-        Task::Run(args) => return run::run(args),
+        Task::Run(args) => return run::run(*args),
         Task::Test(args) => return test::run(args),
         Task::Doctor => return doctor::run(),
         Task::Build { options, verbose } => {

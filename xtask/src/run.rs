@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::build;
+use crate::build::{self, program};
 use crate::host::blocking::Blocking;
 use crate::host::{progress, tools};
 use crate::image::Image;
@@ -22,6 +22,9 @@ pub struct Args {
     /// Run CMD with `sh -c` and power off. Its output and exit status become xtask's
     #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
     exec: Option<OsString>,
+    /// Build the cargo package in DIR for the guest, and put its binaries in /bin (repeatable)
+    #[arg(long, value_name = "DIR")]
+    program: Vec<PathBuf>,
     /// Copy a host file or folder into the guest (repeatable)
     #[arg(long, value_name = "HOST:GUEST", value_parser = OsStringValueParser::new().try_map(parse_add))]
     add: Vec<Add>,
@@ -60,18 +63,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
         options.check_room(alone.size())?;
     }
     args.get.iter().try_for_each(|get| check_destination(&get.host))?;
-    let options = &machine::Options { nvm: args.nvm.open()?.map(Arc::new), ..args.machine };
+    args.program.iter().try_for_each(|folder| program::check(folder))?;
+    let mut options = machine::Options { nvm: args.nvm.open()?.map(Arc::new), ..args.machine };
     tools::require(&[tools::BUILD, &options.tools()].concat())?;
 
     let mut system = build::build(&build::Options::default())?;
-    args.add.iter().try_for_each(|add| add.apply(&mut system.image))?;
+    options.symbols.push(system.kernel()?.runtime_path());
+    for folder in &args.program {
+        for binary in program::build(&system.toolchain, folder)? {
+            system.image.add_host(&binary, "/bin/")?;
+            options.symbols.push(binary);
+        }
+    }
+    for add in &args.add {
+        add.apply(&mut system.image)?;
+        options.symbols.push(add.host.clone());
+    }
     let job = match (args.exec, io::stdin().is_terminal()) {
         (Some(command), true) => Job { get: args.get, ..Job::exec(command) },
         (None, true) => Job { command: None, input: Input::Terminal, get: args.get },
         (command, false) => Job { command, input: Input::Stdin, get: args.get },
     };
     let output = Output { stdout: &mut Blocking(io::stdout()), stderr: &mut Blocking(io::stderr()) };
-    let outcome = machine::run(system.kernel()?, &system.image, options, &job, output)?;
+    let outcome = machine::run(system.kernel()?, &system.image, &options, &job, output)?;
 
     let report = outcome.report(!options.verbose);
     if !report.is_empty() {

@@ -15,6 +15,7 @@ use twix_shared::{Errno, Result};
 
 use crate::memory::{self, Verdict};
 use crate::process::exit;
+use crate::report::Fault;
 use crate::task::Task;
 use crate::{entry, log, user};
 
@@ -32,11 +33,18 @@ pub extern "C" fn upcall(frame: &mut UpcallFrame) -> ! {
     let raised = match cause {
         Cause::Message => None,
         Cause::OutOfMemory => exit::end_process(WaitStatus::killed(SIGKILL)),
-        Cause::Exception => Some(exception_signal(&frame.registers)),
-        _ => memory_signal(frame, cause).map(|(signal, code)| (signal, code, frame.detail)),
+        Cause::Exception => {
+            Some((exception_signal(&frame.registers), Fault::Exception(frame.registers.vector)))
+        }
+        _ => {
+            let (address, access, stack_pointer) = (frame.detail, frame.access, frame.registers.rsp);
+            let verdict = memory::examine(address, access, cause);
+            let fault = Fault::Memory { address, access, cause, verdict, stack_pointer };
+            memory_signal(verdict, cause).map(|(signal, code)| ((signal, code, address), fault))
+        }
     };
-    if let Some((signal, code, address)) = raised {
-        task.force(signal, Origin { code: code as i32, pid: 0, value: address });
+    if let Some(((signal, code, address), fault)) = raised {
+        task.force(&frame.registers, signal, Origin { code: code as i32, pid: 0, value: address }, fault);
     }
     task.leave(&mut frame.registers)
 }
@@ -56,10 +64,12 @@ fn exception_signal(registers: &Registers) -> (u32, u32, u64) {
 }
 
 /// The signal and code for a memory fault, or `None` if the access can be tried again.
-fn memory_signal(frame: &UpcallFrame, cause: Cause) -> Option<(u32, u32)> {
-    match (memory::examine(frame.detail, frame.access, cause), cause) {
+fn memory_signal(verdict: Verdict, cause: Cause) -> Option<(u32, u32)> {
+    match (verdict, cause) {
         (Verdict::Mended, _) => None,
-        (Verdict::PastEndOfFile, _) | (Verdict::NotMemory, Cause::NoSuchObject) => Some((SIGBUS, BUS_ADRERR)),
+        (_, Cause::NoSpace) | (Verdict::PastEndOfFile, _) | (Verdict::NotMemory, Cause::NoSuchObject) => {
+            Some((SIGBUS, BUS_ADRERR))
+        }
         (Verdict::Unmapped, _) | (Verdict::NotMemory, Cause::EmptySlot) => Some((SIGSEGV, SEGV_MAPERR)),
         (Verdict::Forbidden | Verdict::NotMemory, _) => Some((SIGSEGV, SEGV_ACCERR)),
     }
@@ -74,10 +84,14 @@ fn mend_own_fault(frame: &mut UpcallFrame, cause: Cause) {
         if cause != Cause::RangeProtected
             || memory::examine(frame.detail, frame.access, cause) != Verdict::Mended
         {
-            user::fail_copy(registers, if cause == Cause::OutOfMemory { Errno::NOSPC } else { Errno::FAULT });
+            let is_full = matches!(cause, Cause::OutOfMemory | Cause::NoSpace);
+            user::fail_copy(registers, if is_full { Errno::NOSPC } else { Errno::FAULT });
         }
     } else if cause == Cause::OutOfMemory {
         exit::end_process(WaitStatus::killed(SIGKILL));
+    } else if cause == Cause::NoSpace {
+        log::emergency(format_args!("the store has no room for the page at {:#x}", frame.detail));
+        exit::end_process(WaitStatus::killed(SIGBUS));
     } else if !matches!(cause, Cause::NoSuchObject | Cause::Denied | Cause::RangeProtected)
         || blank_out(frame.detail).is_err()
     {

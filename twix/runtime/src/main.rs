@@ -6,7 +6,7 @@
 //! | `state`, `task`, `heap`, `user`, `fpu` | twix's own state, and access to the program's |
 //! | `files` | descriptors, paths, pipes, terminals and devices |
 //! | `memory`, `process`, `signal`, `futex`, `time`, `limits`, `system` | the other calls |
-//! | `service`, `log` | talking to init and to the log |
+//! | `service`, `log`, `report` | talking to init, to the log, and to the user of a program that crashes |
 
 #![no_std]
 #![no_main]
@@ -25,6 +25,7 @@ mod limits;
 mod log;
 mod memory;
 mod process;
+mod report;
 mod service;
 mod signal;
 mod state;

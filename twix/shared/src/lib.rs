@@ -14,6 +14,7 @@ pub mod protocol;
 pub mod pty;
 pub mod regions;
 pub mod signal;
+pub mod symbols;
 pub mod symlink;
 pub mod tree;
 

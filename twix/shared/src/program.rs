@@ -28,12 +28,14 @@ pub struct Header {
     version: u32,
     pub entry: u64,
     pub segments_offset: u64,
-    sections_offset: u64,
+    pub(crate) sections_offset: u64,
     flags: u32,
     header_size: u16,
     segment_size: u16,
     pub segment_count: u16,
-    sections: [u16; 3],
+    section_size: u16,
+    pub(crate) section_count: u16,
+    section_names: u16,
 }
 
 impl Header {
@@ -45,6 +47,11 @@ impl Header {
             && usize::from(header.segment_size) == size_of::<Segment>()
             && (1..=MAX_SEGMENTS).contains(&header.segment_count.into());
         if valid { Ok(header) } else { Err(Errno::NOEXEC) }
+    }
+
+    /// What is added to the program's addresses, if a position-independent one is loaded at `base`.
+    pub(crate) fn bias(&self, base: u64) -> u64 {
+        if self.kind == POSITION_INDEPENDENT { base } else { 0 }
     }
 }
 
@@ -98,7 +105,7 @@ impl<'a> Program<'a> {
         if segments.iter().any(|segment| segment.kind == INTERPRETER) {
             return Err(Errno::NOEXEC);
         }
-        let bias = if header.kind == POSITION_INDEPENDENT { base } else { 0 };
+        let bias = header.bias(base);
         let entry = header.entry.wrapping_add(bias);
         let (mut end, mut segments_address, mut has_entry) = (0, 0, false);
         for segment in segments.iter_mut().filter(|segment| segment.is_loaded()) {

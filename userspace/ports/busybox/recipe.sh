@@ -11,7 +11,8 @@ if ! echo '#include <linux/pkt_sched.h>' | "$CC" -E -dM - | grep -q TCA_CBQ_MAX;
     sed -i 's/^CONFIG_TC=y/# CONFIG_TC is not set/' .config
 fi
 make oldconfig
-make -j"$JOBS" CC="$CC" busybox busybox.links
+# Below the usual address, so that a breakpoint in the user's program never stops the shell.
+CFLAGS_busybox=-Wl,-Ttext-segment=0x200000 make -j"$JOBS" CC="$CC" busybox busybox.links
 
 install -D busybox "$OUT/root/bin/busybox"
 mkdir -p "$OUT/root/sbin" "$OUT/root/usr/bin" "$OUT/root/usr/sbin"

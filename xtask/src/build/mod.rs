@@ -3,6 +3,7 @@
 //! Three chains run side by side, and meet only in the cache, whose locks make each wait for what it needs:
 //! musl then busybox; the bare library then its packages; the guest library, musl, then its packages.
 
+pub mod program;
 mod recipe;
 mod source;
 pub mod sysroot;
@@ -55,6 +56,13 @@ pub struct Kernel {
     /// The linker replaces the file at `path` and never rewrites it, so this stays the one that was built.
     pub file: File,
     pub path: PathBuf,
+}
+
+impl Kernel {
+    /// twix's runtime with its debugging information, which is built for the same target.
+    pub fn runtime_path(&self) -> PathBuf {
+        self.path.with_file_name("twix")
+    }
 }
 
 impl System {
@@ -118,21 +126,10 @@ fn build_packages(
     // cargo's own lock ends when it does, and another xtask could then replace a binary before it is read.
     fs::create_dir_all(&workspace.target_folder)?;
     let _lock = cache::lock(&workspace.target_folder.join(format!("{}.lock", target.name())), &step)?;
-    let mut diagnostics = Vec::new();
-    step.run_watching(cargo.args(selection).args(["--color=never", "--config=term.quiet=false"]), |line| {
-        match line.split_whitespace().next() {
-            Some("Compiling" | "Downloading" | "Downloaded" | "Updating") => {
-                step.announce();
-                step.show(line);
-            }
-            Some("Blocking") => step.show(line),
-            Some("Finished" | "Locking" | "Adding") => {}
-            _ => diagnostics.push(line.to_owned()),
-        }
-    })
-    .with_context(|| format!("{activity} failed"))?;
+    let diagnostics =
+        run_cargo(cargo.args(selection), &step).with_context(|| format!("{activity} failed"))?;
     if warnings && !diagnostics.is_empty() {
-        progress::print(&diagnostics.join("\n"));
+        progress::print(&diagnostics);
     }
 
     for package in workspace.on(target) {
@@ -150,9 +147,31 @@ fn build_packages(
     Ok(products)
 }
 
+/// Runs `cargo` as part of `step`, and returns the compiler's warnings.
+fn run_cargo(cargo: &mut Command, step: &Step) -> Result<String> {
+    let mut diagnostics = Vec::new();
+    step.run_watching(cargo.args(["--color=never", "--config=term.quiet=false"]), |line| {
+        match line.split_whitespace().next() {
+            Some("Compiling" | "Downloading" | "Downloaded" | "Updating") => {
+                step.announce();
+                step.show(line);
+            }
+            Some("Blocking") => step.show(line),
+            Some("Finished" | "Locking" | "Adding") => {}
+            _ => diagnostics.push(line.to_owned()),
+        }
+    })?;
+    Ok(diagnostics.join("\n"))
+}
+
+/// Where a build leaves the guest's copy of the program at `path`.
+pub fn stripped_path(path: &Path) -> PathBuf {
+    path.with_added_extension("stripped")
+}
+
 /// The program at `path` without its debugging information. The caller holds the target's lock.
 fn stripped(path: &Path) -> Result<Vec<u8>> {
-    let copy = path.with_added_extension("stripped");
+    let copy = stripped_path(path);
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified());
     let built = modified(path).with_context(|| format!("cargo left no {}", path.display()))?;
     // The copy gets the program's time last, so one that is stale or was interrupted never matches.

@@ -11,6 +11,12 @@ use super::workspace::{self, Target};
 use crate::host::cache::Cache;
 use crate::host::tools;
 
+/// The kernel's backtraces and twix's crash reports follow them.
+const FRAME_POINTERS: &str = "-Cforce-frame-pointers=yes";
+/// gdb breaks at an address in whichever process reaches it, so the system's own programs keep away from 0x400000,
+/// where the user's start.
+const BELOW_PROGRAMS: &str = "-Clink-arg=-Wl,-Ttext-segment=0x200000";
+
 /// Every method may be called from several threads, and by several xtasks, at once.
 pub struct Toolchain {
     cache: Cache,
@@ -44,6 +50,15 @@ impl Toolchain {
 
     /// `cargo SUBCOMMAND`, set up for `target`. The caller selects the packages.
     pub fn cargo(&self, target: Target, subcommand: &str) -> Result<Command> {
+        self.cargo_with(target, subcommand, (target == Target::Guest).then_some(BELOW_PROGRAMS))
+    }
+
+    /// `cargo SUBCOMMAND`, set up for a guest program of the user's.
+    pub fn cargo_for_program(&self, subcommand: &str) -> Result<Command> {
+        self.cargo_with(Target::Guest, subcommand, None)
+    }
+
+    fn cargo_with(&self, target: Target, subcommand: &str, extra_flag: Option<&str>) -> Result<Command> {
         let mut cargo = workspace::cargo();
         cargo.arg(subcommand);
         if target == Target::Host {
@@ -54,9 +69,8 @@ impl Toolchain {
         if let Library::Private(sysroot) = &library {
             flags.push(format!("--sysroot={}", sysroot.display()));
         }
-        if target == Target::Bare {
-            flags.push("-Cforce-frame-pointers=yes".into());
-        } else {
+        flags.extend([FRAME_POINTERS].into_iter().chain(extra_flag).map(String::from));
+        if target == Target::Guest {
             // These paths hold musl's key, so a change to the patch makes cargo link again.
             let libc = self.libc()?;
             flags.push(format!("-Clinker={}", libc.compiler().display()));

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{self, Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -42,6 +43,13 @@ pub fn inherit_as_path(command: &mut Command, file: &impl AsRawFd) -> String {
 /// A path under which this process can open `file` again, with an offset of its own.
 pub fn path_of(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// `path` as a word of a shell command that the user is told to run.
+pub fn for_shell(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-+.,:/".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Runs a short command and returns its standard output.

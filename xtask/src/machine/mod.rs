@@ -3,6 +3,7 @@
 //! Several threads may each [`run`] a machine at once.
 
 mod boot;
+mod gdb;
 mod get;
 mod grub;
 mod input;

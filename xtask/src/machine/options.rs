@@ -1,5 +1,6 @@
 //! The virtual machine's configuration, as the command line spells it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,7 +76,7 @@ pub struct Options {
     /// Cut the power this long after boot, and exit with 124
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     pub timeout: Option<Duration>,
-    /// Wait for gdb before the first instruction
+    /// Wait for gdb, and print the command that attaches it with the symbols of the kernel and your programs
     #[arg(long)]
     pub gdb: bool,
     /// Show the kernel's log and the output of every build step
@@ -84,6 +85,9 @@ pub struct Options {
     /// Only `cargo xtask run` opens the user's image, so tests and benchmarks cannot reach it by default.
     #[arg(skip)]
     pub nvm: Option<Arc<Nvm>>,
+    /// The programs whose symbols gdb gets, besides the kernel's.
+    #[arg(skip)]
+    pub symbols: Vec<PathBuf>,
 }
 
 impl Default for Options {

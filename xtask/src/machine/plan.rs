@@ -52,6 +52,8 @@ pub fn attempts(options: &Options, kvm: Result<Kvm, NoKvm>) -> Result<Vec<Attemp
         Translation::Ept => {
             bail!("the ept back end is not available; use --translation auto, npt or composed")
         }
+        // QEMU reads memory for gdb through one level of tables only.
+        Translation::Auto if options.gdb => vec![Translation::Composed],
         Translation::Auto => vec![Translation::Auto, Translation::Composed],
         chosen => vec![chosen],
     };
@@ -66,14 +68,16 @@ pub fn attempts(options: &Options, kvm: Result<Kvm, NoKvm>) -> Result<Vec<Attemp
             bail!("--translation npt under KVM takes an AMD CPU and kvm_amd's nested=1; try --accel tcg")
         }
         (Accel::Kvm, Ok(_)) => vec![Accel::Kvm],
-        (Accel::Auto, Ok(kvm)) if suits_kvm(kvm) && !options.icount => vec![Accel::Kvm, Accel::Tcg],
+        // Under KVM a breakpoint is written to memory, which a program that has not started does not have.
+        (Accel::Auto, Ok(kvm)) if suits_kvm(kvm) && !options.icount && !options.gdb => {
+            vec![Accel::Kvm, Accel::Tcg]
+        }
         (Accel::Auto | Accel::Tcg, _) => vec![Accel::Tcg],
     };
     let all = accels
         .iter()
         .flat_map(|&accel| translations.iter().map(move |&translation| Attempt { accel, translation }));
-    // A guest that waits for a debugger is not late.
-    Ok(all.take(if options.gdb { 1 } else { usize::MAX }).collect())
+    Ok(all.collect())
 }
 
 #[cfg(test)]
@@ -116,8 +120,9 @@ mod tests {
     }
 
     #[test]
-    fn a_debugged_guest_gets_one_attempt() {
-        assert_eq!(plan("--gdb", AMD), "kvm/auto");
+    fn a_debugged_guest_gets_one_attempt_on_a_machine_that_gdb_can_read() {
+        assert_eq!(plan("--gdb", AMD), "tcg/composed");
+        assert_eq!(plan("--gdb --accel kvm --translation npt", AMD), "kvm/npt");
     }
 
     #[test]

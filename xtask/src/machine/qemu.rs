@@ -4,7 +4,6 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
@@ -13,12 +12,9 @@ use anyhow::{Context, Result};
 
 use super::options::{Accel, Boot, MIB, Options, word};
 use super::plan::Attempt;
-use super::{Nvm, grub};
+use super::{Nvm, gdb, grub};
 use crate::build::Kernel;
 use crate::host::{process, progress, tools};
-
-/// gdb's customary port, used if it is free.
-const GDB_PORT: u16 = 1234;
 
 /// A running QEMU. It is killed when this is dropped, or when the thread that started it ends.
 pub struct Qemu {
@@ -91,15 +87,8 @@ impl Qemu {
             "monitor,mode=control",
         ]);
 
-        if options.gdb {
-            let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.local_addr();
-            let address = listen(GDB_PORT).or_else(|_| listen(0)).context("there is no free port for gdb")?;
-            command.args(["-S", "-gdb", &format!("tcp:{address}")]);
-            progress::note(&format!(
-                "waiting for: gdb {} -ex 'target remote {address}'",
-                kernel.path.display()
-            ));
-        }
+        let _listener =
+            options.gdb.then(|| gdb::prepare(&mut command, &kernel.path, &options.symbols)).transpose()?;
         if options.verbose {
             let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
             progress::note(&format!("{} {}", tools::QEMU.name(), words.join(" ")));

@@ -1,7 +1,9 @@
 //! Which tests the command line selects.
 
-const PARTS: [&str; 10] =
-    ["host", "linux", "npt", "composed", "ash", "pipeline", "shell", "exec", "boot", "runner"];
+const PARTS: &[&str] = &[
+    "ash", "boot", "composed", "crash", "exec", "gdb", "home", "host", "kill", "linux", "new", "npt",
+    "pipeline", "runner", "shell", "store",
+];
 
 /// `PART`, `PART/TEXT` or `TEXT`. Naming a part spares the others from being built.
 pub struct Filter<'a> {

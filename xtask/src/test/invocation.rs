@@ -1,6 +1,8 @@
 //! Runs `cargo xtask run` as a script would, and checks what came of it.
 
-use std::io::{Read, Write};
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -28,18 +30,59 @@ pub fn exec(flags: &str, script: &str) -> Result<Finished> {
     finish(xtask_run(flags).args(["--exec", script]), b"")
 }
 
+/// The flag that copies `host` into the guest.
+pub fn add(host: &Path, guest: &str) -> [OsString; 2] {
+    ["--add".into(), [host.as_os_str(), guest.as_ref()].join(":".as_ref())]
+}
+
 pub fn finish(command: &mut Command, input: &[u8]) -> Result<Finished> {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = process::spawn_tied(command, libc::SIGKILL)?;
-    let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all are piped") };
-    thread::scope(|scope| {
-        // A command need not read all of its input.
-        scope.spawn(move || drop(stdin.write_all(input)));
-        let (stdout, stderr) = (scope.spawn(|| read_all(stdout)), scope.spawn(|| read_all(stderr)));
-        let status = wait_or_kill(&mut child)?;
-        Ok(Finished { status, stdout: host::join(stdout)?, stderr: host::join(stderr)? })
-    })
+    Running::start(command)?.finish_with(input)
+}
+
+/// A command whose streams are all pipes. It is killed if this is dropped.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        process::spawn_tied(command, libc::SIGKILL).map(Self)
+    }
+
+    /// Reads a line of standard error and nothing more. It is empty at the end.
+    pub fn error_line(&mut self) -> Result<String> {
+        read_line(self.0.stderr.as_mut().expect("it is piped"))
+    }
+
+    /// Ends the input, and collects the rest of the output.
+    pub fn finish(self) -> Result<Finished> {
+        self.finish_with(b"")
+    }
+
+    fn finish_with(mut self, input: &[u8]) -> Result<Finished> {
+        let child = &mut self.0;
+        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all are piped") };
+        thread::scope(|scope| {
+            // A command need not read all of its input.
+            scope.spawn(move || drop(stdin.write_all(input)));
+            let (stdout, stderr) = (scope.spawn(|| read_all(stdout)), scope.spawn(|| read_all(stderr)));
+            let status = wait_or_kill(child)?;
+            Ok(Finished { status, stdout: host::join(stdout)?, stderr: host::join(stderr)? })
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // This does nothing to a command that has been waited for.
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn read_line(stream: impl Read) -> Result<String> {
+    let mut line = Vec::new();
+    BufReader::with_capacity(1, stream).read_until(b'\n', &mut line)?;
+    Ok(String::from_utf8_lossy(&line).into())
 }
 
 fn read_all(mut stream: impl Read) -> Result<Vec<u8>> {

@@ -6,8 +6,10 @@
 mod ash;
 mod boot;
 mod cargo;
+mod crash;
 mod exec;
 mod filter;
+mod gdb;
 mod invocation;
 mod pipeline;
 mod programs;
@@ -36,8 +38,8 @@ const LONG: &str = "LICORICE_LONG";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// PART, PART/TEXT or TEXT: run the tests of that part whose names hold that text. The parts are host,
-    /// linux, npt, composed, ash, pipeline, shell, exec, boot and runner
+    /// PART, PART/TEXT or TEXT: run the tests of that part whose names hold that text. docs/testing.md lists
+    /// the parts
     filter: Option<String>,
     /// Run the long forms of the tests that have one: 200 kills, 100,000 simulated power cuts and more
     #[arg(long)]
@@ -86,9 +88,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
-    let all = [pipeline::checks(), shell::checks(), exec::checks(), boot::checks()];
+    let all =
+        [pipeline::checks(), shell::checks(), exec::checks(), boot::checks(), crash::checks(), gdb::checks()];
     let checks: Vec<_> = all.into_iter().flatten().filter(|check| filter.selects(&check.name)).collect();
-    let in_guest = ["npt", "composed", "runner", ash::PART].iter().any(|part| filter.within(part).is_some());
+    let in_guest =
+        ["npt", "composed", "home", "runner", ash::PART].iter().any(|part| filter.within(part).is_some());
     let programs = match (in_guest, filter.within("linux")) {
         (false, None) => None,
         _ => Some(Programs::build(in_guest)?),

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
+use tempfile::{TempDir, TempPath};
 
 use crate::build::workspace::Workspace;
-use crate::build::{self, System};
+use crate::build::{self, System, Toolchain};
 use crate::host::progress::Step;
 use crate::host::{self, process};
 
@@ -70,6 +71,28 @@ impl Programs {
         step.finish();
         Ok(())
     }
+}
+
+/// Builds the test programs that are written in Rust, and returns where the package `name` has its binary.
+pub fn rust(name: &str) -> Result<PathBuf> {
+    static IS_BUILT: Mutex<bool> = Mutex::new(false);
+    let mut is_built = IS_BUILT.lock().expect("building does not panic");
+    if !*is_built {
+        build::build(&build::Options { tests: true, ..Default::default() })?;
+        *is_built = true;
+    }
+    let mut workspace = Workspace::load()?;
+    workspace.narrow(&[name.into()])?;
+    Ok(build::stripped_path(&workspace.binary(&workspace.packages[0], name)))
+}
+
+/// Compiles one C file of the tests' folder.
+pub fn c(file: &str, flags: &str) -> Result<TempPath> {
+    let program = tempfile::NamedTempFile::new()?.into_temp_path();
+    process::output(
+        Toolchain::new()?.cc()?.args(flags.split(' ')).arg(source(file)).arg("-o").arg(&program),
+    )?;
+    Ok(program)
 }
 
 /// The folder of the checkout that holds a test program's source.

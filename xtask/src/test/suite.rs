@@ -32,6 +32,8 @@ pub struct Suite {
     pub files: &'static [&'static str],
     pub tests: Vec<String>,
     pub runner_flags: &'static str,
+    /// Assignments for the guest's shell to put in the runner's environment.
+    pub environment: &'static str,
     /// The flags of `cargo xtask run`, or `None` for Linux.
     pub machine: Option<&'static str>,
     /// Tests that must fail, with the reasons.
@@ -66,6 +68,16 @@ impl Suite {
                 suites.push(suite.select(programs, filter)?);
             }
         }
+        let in_home = Self {
+            prefix: "home/posix".into(),
+            program: "posix",
+            files: &["posix"],
+            runner_flags: "--timeout 120",
+            environment: "TMPDIR=/home",
+            machine: Some(""),
+            ..Self::default()
+        };
+        suites.push(in_home.select(programs, filter)?);
         let (prefix, program, runner_flags) = ("runner".into(), "self-test", "--no-leak-check --timeout 120");
         let runner = Self {
             prefix,
@@ -165,10 +177,10 @@ impl Suite {
         for file in self.files {
             image.add_host(programs.path(file), format!("{GUEST_FOLDER}/{file}"))?;
         }
-        let Self { runner_flags, program, .. } = self;
-        let environment = if is_long() { format!("{LONG}=1 ") } else { String::new() };
+        let Self { runner_flags, program, environment, .. } = self;
+        let long = if is_long() { format!("{LONG}=1") } else { String::new() };
         let job = Job::exec(format!(
-            "{environment}{GUEST_FOLDER}/runner {runner_flags} {GUEST_FOLDER}/{program} '{}'",
+            "{long} {environment} {GUEST_FOLDER}/runner {runner_flags} {GUEST_FOLDER}/{program} '{}'",
             tests.join("' '")
         ));
         let mut stderr = Vec::new();

@@ -16,6 +16,11 @@ use crate::user;
 pub struct Executable(Regular);
 
 impl Executable {
+    /// The file that a program was loaded from, whatever has become of its name and mode since.
+    pub fn of_object(id: ObjectId) -> Result<Self> {
+        Regular::open(id, false).map(Self)
+    }
+
     pub fn id(&self) -> ObjectId {
         self.0.id()
     }

@@ -108,7 +108,7 @@ fn replace_program(task: &mut Task, image: Image, path: &[u8]) -> Result<()> {
 }
 
 /// Leaves the caller as the main thread, and the only one.
-fn end_other_threads(task: &mut Task) -> Result<()> {
+pub fn end_other_threads(task: &mut Task) -> Result<()> {
     task.thread.lock();
     let own = task.token();
     let others =

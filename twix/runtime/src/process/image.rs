@@ -15,7 +15,7 @@ use crate::memory::backing::{self, Fresh};
 use crate::memory::{LOWEST_ADDRESS, STACK_GUARD, STACK_TOP, Space, page_of};
 
 /// Where a position-independent program goes.
-const BASE: u64 = 0x40_0000;
+pub const BASE: u64 = 0x40_0000;
 
 /// A program that is ready to be put in slot 0.
 pub struct Image {

@@ -4,6 +4,6 @@ pub mod clone;
 pub mod exec;
 pub mod exit;
 pub mod identity;
-mod image;
+pub mod image;
 mod stack;
 pub mod wait;

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libtwz::event::{sleep_while, wait_any};
 use licorice_abi::{FOREVER, Registers, USER_END};
-use linux_raw_sys::general::{SA_RESETHAND, SA_RESTART, SI_KERNEL, SI_TKILL, SIGSEGV};
+use linux_raw_sys::general::{SA_RESETHAND, SA_RESTART, SI_KERNEL, SI_TKILL, SIGABRT, SIGSEGV};
 use twix_shared::protocol::{Operation, Origin};
 use twix_shared::signal::{STOPPING, WaitStatus, bit, index, lowest};
 use twix_shared::{Errno, Result};
@@ -12,6 +12,7 @@ use twix_shared::{Errno, Result};
 use super::{Action, DEFAULT, Delivery, IGNORE, frame};
 use crate::entry;
 use crate::process::exit;
+use crate::report::{self, Fault};
 use crate::task::Task;
 
 impl Task {
@@ -94,17 +95,28 @@ impl Task {
     }
 
     /// Raises a signal for a fault, which cannot wait: without a handler that may run now, the process ends.
-    pub fn force(&mut self, signal: u32, origin: Origin) {
+    pub fn force(&mut self, registers: &Registers, signal: u32, origin: Origin, fault: Fault) {
         let handled = self.process.actions.handled.load(Relaxed) & !self.thread.blocked.get();
         match (handled & bit(signal) != 0).then(|| self.action(signal)) {
             Some(action) if action.handler > IGNORE => self.claim(signal, origin, action),
-            _ => exit::end_process(WaitStatus::killed(signal)),
+            _ => report::crash(self, registers, signal, fault),
         }
     }
 
     /// Raises `SIGSEGV` for a frame or an address that cannot be used.
-    pub(super) fn force_bad_state(&mut self) {
-        self.force(SIGSEGV, Origin { code: SI_KERNEL as i32, ..Origin::default() });
+    pub(super) fn force_bad_state(&mut self, registers: &Registers) {
+        self.force(
+            registers,
+            SIGSEGV,
+            Origin { code: SI_KERNEL as i32, ..Origin::default() },
+            Fault::BadContext,
+        );
+    }
+
+    /// Whether the thread has raised `SIGABRT`, as `abort` does, and that is about to end the process.
+    fn is_aborting(&self) -> bool {
+        let raised = self.thread.pending.load(SeqCst) & !self.thread.blocked.get() & bit(SIGABRT);
+        raised != 0 && (self.process.actions.handled.load(Relaxed) | self.harmless()) & raised == 0
     }
 
     /// Goes back to the program, by way of a handler for each signal that is due.
@@ -115,16 +127,19 @@ impl Task {
             self.set_blocked(mask);
         }
         loop {
+            if self.is_aborting() {
+                report::crash(self, registers, SIGABRT, Fault::Abort);
+            }
             // An error here only says that a signal was claimed.
             let _ = self.check_signals();
             match self.claimed.take() {
                 Some(delivery) if frame::push(self, registers, &delivery).is_ok() => {}
                 Some(delivery) if delivery.signal == SIGSEGV => {
-                    exit::end_process(WaitStatus::killed(SIGSEGV))
+                    report::crash(self, registers, SIGSEGV, Fault::BadContext)
                 }
-                Some(_) => self.force_bad_state(),
+                Some(_) => self.force_bad_state(registers),
                 // A return to a non-canonical address would fault in twix's code, not in the program's.
-                None if registers.rip >= USER_END => self.force_bad_state(),
+                None if registers.rip >= USER_END => self.force_bad_state(registers),
                 None => break,
             }
         }

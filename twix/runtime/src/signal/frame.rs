@@ -163,7 +163,7 @@ pub fn push(task: &mut Task, registers: &mut Registers, delivery: &Delivery) -> 
 /// Continues with what the frame holds now. The handler's return has popped its first word.
 pub fn sigreturn(task: &mut Task, registers: &mut Registers) -> ! {
     if pop(task, registers).is_err() {
-        task.force_bad_state();
+        task.force_bad_state(registers);
     }
     task.leave(registers)
 }

@@ -113,6 +113,10 @@ impl Task {
         old
     }
 
+    pub fn block_all_signals(&mut self) {
+        self.set_blocked(u64::MAX);
+    }
+
     fn set_blocked(&mut self, mask: u64) {
         self.thread.blocked.set(mask & !UNBLOCKABLE);
     }

@@ -36,16 +36,20 @@ pub struct Census {
     pub frames: i64,
     pub objects: i64,
     pub threads: i64,
+    pub store_frames: i64,
+    pub store_objects: i64,
 }
 
 impl Census {
-    pub const NOTHING: Self = Self { frames: 0, objects: 0, threads: 0 };
+    pub const NOTHING: Self = Self { frames: 0, objects: 0, threads: 0, store_frames: 0, store_objects: 0 };
 
     pub fn since(self, earlier: Self) -> Self {
         Self {
             frames: self.frames - earlier.frames,
             objects: self.objects - earlier.objects,
             threads: self.threads - earlier.threads,
+            store_frames: self.store_frames - earlier.store_frames,
+            store_objects: self.store_objects - earlier.store_objects,
         }
     }
 
@@ -57,12 +61,19 @@ impl Census {
             ))
         })?;
         let frames = info.total_frames as i64 - info.free_frames as i64;
-        Ok(Self { frames, objects: info.objects as i64, threads: info.threads as i64 })
+        Ok(Self {
+            frames,
+            objects: info.objects as i64,
+            threads: info.threads as i64,
+            store_frames: info.store_frames as i64 - info.store_free_frames as i64,
+            store_objects: info.store_objects as i64,
+        })
     }
 }
 
 impl fmt::Display for Census {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} frames, {} objects, {} threads", self.frames, self.objects, self.threads)
+        write!(formatter, "{} frames, {} objects, {} threads", self.frames, self.objects, self.threads)?;
+        write!(formatter, "; in the store, {} frames, {} objects", self.store_frames, self.store_objects)
     }
 }

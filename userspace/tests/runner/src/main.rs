@@ -102,7 +102,7 @@ impl Options {
     }
 
     /// Runs one test, finishes its line of the report, and says whether it passed. Frames, objects and threads must
-    /// come back exactly.
+    /// come back exactly, in the store too.
     fn judge(&self, test: &str) -> io::Result<bool> {
         let census = || if self.check_leaks { Census::take() } else { Ok(Census::NOTHING) };
         let before = census()?;
