@@ -7,8 +7,9 @@
 use core::ptr::from_ref;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicU64, fence};
+use core::time::Duration;
 
-use licorice_abi::{FOREVER, SyncKind, SyncOperation};
+use licorice_abi::{FOREVER, InfoFlags, SyncKind, SyncOperation};
 
 use crate::mapping::Shared;
 use crate::sys::{self, Result};
@@ -77,6 +78,12 @@ pub fn wait_any(sleeps: &[SyncOperation], deadline: u64) -> Result<usize> {
             outcome => return outcome.map(|index| index as usize),
         }
     }
+}
+
+/// The deadline that is `time` from now. One too far away is [`FOREVER`].
+pub fn deadline_after(time: Duration) -> Result<u64> {
+    let now = sys::system_info(InfoFlags::empty())?.clock.since_boot(sys::ticks());
+    Ok(now.saturating_add(time.as_nanos().try_into().unwrap_or(FOREVER)))
 }
 
 /// A sleep that lasts while `word` equals `value`.

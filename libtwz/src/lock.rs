@@ -6,7 +6,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use licorice_abi::FOREVER;
+use licorice_abi::{Error, FOREVER};
 
 use crate::event::{sleep_while, sleep_while_alive, wait_any, wake_all};
 use crate::mapping::Shared;
@@ -22,6 +22,66 @@ impl Token {
     /// Asks the kernel for the calling thread's token. It never changes, so keep it.
     pub fn current() -> Result<Self> {
         sys::thread_info().map(|info| Self(info.token))
+    }
+
+    /// The calling thread's token, from thread-local storage after the first call. It is right after a `fork` too.
+    /// A program without `std` has no such storage, and asks the kernel each time.
+    #[inline]
+    pub fn cached() -> Result<Self> {
+        #[cfg(target_os = "linux")]
+        return cache::get();
+        #[cfg(not(target_os = "linux"))]
+        Self::current()
+    }
+
+    /// Makes the thread's next [`Self::cached`] ask again. It is for back ends that change a thread's token.
+    #[doc(hidden)]
+    #[cfg(target_os = "linux")]
+    pub fn forget() {
+        cache::forget();
+    }
+
+    /// Whether the token's thread lives. Once it does not, it never will.
+    pub fn is_alive(self) -> Result<bool> {
+        match wait_any(&[sleep_while_alive(self.0)], 0) {
+            Err(Error::TimedOut) => Ok(true),
+            ended => ended.map(|_| false),
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod cache {
+    use core::cell::Cell;
+    use std::sync::OnceLock;
+
+    use super::{Result, Token};
+
+    std::thread_local! {
+        static TOKEN: Cell<u64> = const { Cell::new(0) };
+    }
+
+    #[inline]
+    pub fn get() -> Result<Token> {
+        match TOKEN.get() {
+            0 => fill(),
+            token => Ok(Token(token)),
+        }
+    }
+
+    #[cold]
+    fn fill() -> Result<Token> {
+        static FOLLOWS_FORKS: OnceLock<bool> = OnceLock::new();
+        let token = Token::current()?;
+        // SAFETY: the handler is a function that lasts for ever.
+        if *FOLLOWS_FORKS.get_or_init(|| unsafe { libc::pthread_atfork(None, None, Some(forget)) } == 0) {
+            TOKEN.set(token.0);
+        }
+        Ok(token)
+    }
+
+    pub extern "C" fn forget() {
+        TOKEN.set(0);
     }
 }
 
@@ -49,13 +109,41 @@ impl Lock {
     /// Takes the lock for the calling thread, whose token is `token`.
     #[inline]
     pub fn lock(&self, token: Token) -> Guard<'_> {
-        let holder_died = self.0.compare_exchange(0, token.0, Acquire, Relaxed).is_err() && self.wait(token);
-        Guard { lock: self, holder_died }
+        loop {
+            // A sleep can fail for lack of memory, and then there is nothing to do but to try again.
+            if let Ok(guard) = self.lock_until(token, FOREVER) {
+                return guard;
+            }
+        }
+    }
+
+    /// Takes the lock unless a live thread has it.
+    #[inline]
+    pub fn try_lock(&self, token: Token) -> Option<Guard<'_>> {
+        self.lock_until(token, 0).ok()
+    }
+
+    /// Takes the lock, or fails with `TimedOut` if a live thread still has it at `deadline`.
+    #[inline]
+    pub fn lock_until(&self, token: Token, deadline: u64) -> Result<Guard<'_>> {
+        let is_taken = self.0.compare_exchange(0, token.0, Acquire, Relaxed).is_err();
+        Ok(Guard { holder_died: is_taken && self.wait(token, deadline)?, lock: self })
+    }
+
+    /// The thread that has the lock now, or died with it.
+    #[inline]
+    pub fn holder(&self) -> Option<Token> {
+        Some(self.0.load(Acquire) & !CONTENDED).filter(|&holder| holder != 0).map(Token)
+    }
+
+    #[inline]
+    pub fn is_held_by(&self, token: Token) -> bool {
+        self.holder() == Some(token)
     }
 
     /// Takes the lock the slow way, and says whether it took it from a dead holder.
     #[cold]
-    fn wait(&self, token: Token) -> bool {
+    fn wait(&self, token: Token, deadline: u64) -> Result<bool> {
         loop {
             let word = self.0.load(Relaxed);
             let holder = word & !CONTENDED;
@@ -65,12 +153,12 @@ impl Lock {
             // The lock is not recursive, so the caller's own token can only be rubbish.
             if holder == 0 || holder == token.0 {
                 if take(word) {
-                    return holder != 0;
+                    return Ok(holder != 0);
                 }
             } else if self.0.compare_exchange(word, word | CONTENDED, Relaxed, Relaxed).is_ok() {
                 let sleeps = [sleep_while(&self.0, word | CONTENDED), sleep_while_alive(holder)];
-                if wait_any(&sleeps, FOREVER) == Ok(1) && take(word | CONTENDED) {
-                    return true;
+                if wait_any(&sleeps, deadline)? == 1 && take(word | CONTENDED) {
+                    return Ok(true);
                 }
             }
         }

@@ -4,7 +4,6 @@
 //! token in the cell's state, fills it, and publishes it with a ticket that orders it among the others. The service
 //! frees the cells of writers that died in between.
 
-use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU8, AtomicU64};
 
@@ -16,7 +15,7 @@ use crate::mapping::Shared;
 use crate::sys::{self, Result};
 
 /// The name of the raw object that holds the [`Inbox`].
-pub const INBOX_PATH: &CStr = c"/dev/log";
+pub const INBOX_PATH: &str = "/dev/log";
 /// Where the [`Inbox`] is in that object.
 pub const INBOX_OFFSET: u64 = PAGE_SIZE;
 /// The longest line. The rest of a longer one is cut off.

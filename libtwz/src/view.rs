@@ -158,7 +158,7 @@ impl View {
         let shared = self.shared(slot)?;
         shared.flags.compare_exchange(0, CLAIMED, Acquire, Relaxed).map_err(|_| Error::LimitReached)?;
         self.header().high_water.fetch_max(slot + 1, Relaxed);
-        if let Some(Err(error)) = hosted().map(|backend| backend.map(slot, entry)) {
+        if let Err(error) = self.show(slot, entry) {
             shared.flags.store(0, Release);
             return Err(error);
         }
@@ -173,7 +173,7 @@ impl View {
     /// Every reference into the slot must be valid for the new object too.
     pub unsafe fn replace(&self, slot: u32, entry: ViewEntry) -> Result<()> {
         let outcome = self.withdraw(slot)?;
-        hosted().map_or(Ok(()), |backend| backend.map(slot, entry))?;
+        self.show(slot, entry)?;
         self.shared(slot)?.publish(entry);
         outcome
     }
@@ -190,13 +190,20 @@ impl View {
         outcome
     }
 
+    /// A hosted back end has to be told of the entries of the program's own view.
+    fn show(&self, slot: u32, entry: ViewEntry) -> Result<()> {
+        hosted().filter(|_| self.mapping.is_none()).map_or(Ok(()), |backend| backend.map(slot, entry))
+    }
+
     /// Leaves a mapped slot claimed but not valid. The inner result is the kernel's answer.
     fn withdraw(&self, slot: u32) -> Result<Result<()>> {
         self.check_writable()?;
         let old = self.entry(slot).ok_or(Error::NotFound)?;
         self.shared(slot)?.flags.store(CLAIMED, Release);
         if let Some(backend) = hosted() {
-            backend.unmap(slot);
+            if self.mapping.is_none() {
+                backend.unmap(slot);
+            }
             return Ok(if old.hold.is_empty() { Ok(()) } else { backend.release(self.id, old.id, old.hold) });
         }
         // A release invalidates the slot as well.

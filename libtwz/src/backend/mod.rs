@@ -3,6 +3,13 @@
 //! A back end answers the calls of [`crate::sys`] on objects, holds and sleeping, and shows objects at their slots'
 //! addresses. Everything above that is the same code on both systems.
 
+#[cfg(target_os = "linux")]
+mod chosen;
+#[cfg(target_os = "linux")]
+pub mod directory;
+#[cfg(target_os = "linux")]
+pub mod sleep;
+
 use core::ops::Range;
 use core::panic::Location;
 
@@ -11,6 +18,12 @@ use licorice_abi::{
     SystemInfo, ThreadInfo, Tie, ViewEntry,
 };
 
+#[cfg(target_os = "linux")]
+pub use self::{
+    chosen::{hosted, install},
+    directory::private,
+};
+use crate::name::Errno;
 use crate::sys::Result;
 
 /// Each method that is named after a function of [`crate::sys`] does what that does.
@@ -45,37 +58,25 @@ pub unsafe trait Backend: Sync {
     fn persist(&self, addresses: Range<usize>, site: &'static Location<'static>) -> Result<()>;
     /// Waits for what the calling thread has passed to `persist`.
     fn barrier(&self, site: &'static Location<'static>) -> Result<()>;
+
+    // What the functions of `crate::name` do. A back end need not have names.
+    fn lookup(&self, _path: &[u8]) -> core::result::Result<ObjectId, Errno> {
+        Err(Errno::NOSYS)
+    }
+    fn link(&self, _path: &[u8], _id: ObjectId) -> core::result::Result<(), Errno> {
+        Err(Errno::NOSYS)
+    }
+    fn unlink(&self, _path: &[u8]) -> core::result::Result<(), Errno> {
+        Err(Errno::NOSYS)
+    }
+    fn is_persistent(&self, _folder: &[u8]) -> core::result::Result<bool, Errno> {
+        Err(Errno::NOSYS)
+    }
 }
 
-/// The back end in use, or none on Licorice.
+/// Programs without `std` run only on Licorice.
+#[cfg(not(target_os = "linux"))]
 #[inline]
 pub fn hosted() -> Option<&'static dyn Backend> {
-    #[cfg(target_os = "linux")]
-    return CHOSEN.get().copied();
-    #[cfg(not(target_os = "linux"))]
     None
-}
-
-#[cfg(target_os = "linux")]
-static CHOSEN: std::sync::OnceLock<&'static dyn Backend> = std::sync::OnceLock::new();
-
-/// Makes `backend` the process's back end.
-///
-/// # Panics
-///
-/// If the process has used another, or has something of its own where the slots are.
-#[cfg(target_os = "linux")]
-pub fn install(backend: &'static dyn Backend) {
-    use licorice_abi::{OBJECT_SIZE, VIEW_SLOT, slot_address};
-
-    assert!(CHOSEN.set(backend).is_ok(), "the process has a back end already");
-    let start = slot_address(VIEW_SLOT) as *mut libc::c_void;
-    let length = (slot_address(crate::view::OBJECT_SLOTS.end) - slot_address(VIEW_SLOT)) as usize;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
-    // SAFETY: the mapping replaces nothing, and the view is its first slot.
-    let is_reserved = unsafe {
-        libc::mmap(start, length, libc::PROT_NONE, flags, -1, 0) == start
-            && libc::mprotect(start, OBJECT_SIZE as usize, libc::PROT_READ | libc::PROT_WRITE) == 0
-    };
-    assert!(is_reserved, "cannot reserve the addresses of the slots");
 }

@@ -3,7 +3,6 @@
 //! The log service is its only writer. Readers take no lock and need no right to write: they copy the ring, and
 //! then leave out whatever the writer may have reached in the meantime.
 
-use std::ffi::CStr;
 use std::io::{Cursor, Write};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
@@ -11,7 +10,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 use libtwz::{BaseType, Invariant};
 
 /// The name of the journal's object.
-pub const JOURNAL_PATH: &CStr = c"/var/log/journal";
+pub const JOURNAL_PATH: &str = "/var/log/journal";
 
 const CAPACITY: u64 = 64 << 10;
 

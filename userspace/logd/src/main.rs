@@ -3,7 +3,6 @@
 //! It takes all of its memory at the start, so that logging never changes the count of free frames.
 
 use std::convert::Infallible;
-use std::ffi::CStr;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -14,7 +13,7 @@ use libtwz::abi::{Channel, Clock, FOREVER, Hold, InfoFlags, PAGE_SIZE, Protectio
 use libtwz::event::{sleep_while, wait_any};
 use libtwz::log::{INBOX_OFFSET, INBOX_PATH, Inbox, MAX_LINE};
 use libtwz::mapping::Mapping;
-use libtwz::name::{self, Errno};
+use libtwz::name;
 use libtwz::object::{BASE_OFFSET, Builder};
 use libtwz::{Object, sys};
 use logd::{JOURNAL_PATH, Journal};
@@ -31,7 +30,7 @@ fn serve() -> Result<Infallible, String> {
         .map_err(doing("cannot map the kernel's events"))?;
     let kernel_event: &AtomicU64 = events.at(8 * Channel::Log as u64);
 
-    let inbox = name::lookup(INBOX_PATH).map_err(at(INBOX_PATH))?;
+    let inbox = name::lookup(INBOX_PATH).map_err(doing(INBOX_PATH))?;
     let inbox =
         Mapping::held(inbox, Hold::keeping(Protection::READ_WRITE)).map_err(doing("cannot map the inbox"))?;
     let journal = open_journal()?;
@@ -66,7 +65,7 @@ fn open_journal() -> Result<Object<Journal>, String> {
     std::fs::create_dir_all("/var/log").map_err(doing("cannot create /var/log"))?;
     let journal = Builder::new().default_rights(Protection::READ).create_zeroed();
     let journal = journal.map_err(doing("cannot create the journal"))?;
-    name::link(JOURNAL_PATH, journal.id()).map_err(at(JOURNAL_PATH))?;
+    name::link(JOURNAL_PATH, journal.id()).map_err(doing(JOURNAL_PATH))?;
     Ok(journal)
 }
 
@@ -125,8 +124,4 @@ fn touch_stack() {
 
 fn doing<E: Display>(what: &str) -> impl FnOnce(E) -> String {
     move |error| format!("{what}: {error}")
-}
-
-fn at(path: &CStr) -> impl FnOnce(Errno) -> String {
-    move |errno| format!("{}: {}", path.to_string_lossy(), io::Error::from_raw_os_error(errno.0))
 }

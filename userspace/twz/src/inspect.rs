@@ -94,7 +94,7 @@ pub fn list_folder(out: &mut dyn Write, folder: &OsString) -> Result {
     write_row(out, [&"ID", &"SIZE", &"PAGES", &"TIES"], "TYPE", "NAME")?;
     for path in paths {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let id = target::with_path(path.as_os_str(), name::lookup);
+        let id = name::lookup(path.as_os_str().as_encoded_bytes()).map_err(io::Error::other);
         match id.and_then(|id| sys::object_stat(id).map_err(io::Error::other)) {
             Ok(record) => write_record(out, &record, &name)?,
             Err(error) => write_row(out, [&"-"; 4], "-", &format!("{name}: {error}"))?,

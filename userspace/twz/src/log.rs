@@ -7,11 +7,11 @@ use libtwz::abi::{Hold, InfoFlags, Protection};
 use libtwz::lock::Token;
 use libtwz::log::{INBOX_OFFSET, INBOX_PATH, Inbox, MAX_LINE};
 use libtwz::mapping::Mapping;
-use libtwz::{Object, sys};
+use libtwz::{Object, name, sys};
 use logd::{JOURNAL_PATH, Journal};
 
 use crate::failure::{About, Failure, Result};
-use crate::{info, target};
+use crate::info;
 
 /// How long the log service gets to answer, in nanoseconds.
 const PATIENCE: u64 = 10_000_000_000;
@@ -19,7 +19,7 @@ const PATIENCE: u64 = 10_000_000_000;
 pub fn print(out: &mut dyn Write) -> Result {
     // The service makes the journal before it answers. If it does not answer, there may still be old lines to print.
     let flushed = inbox().and_then(|inbox| flush(inbox.at(INBOX_OFFSET)));
-    let journal = match target::lookup(JOURNAL_PATH) {
+    let journal = match name::lookup(JOURNAL_PATH).about(JOURNAL_PATH) {
         Ok(id) => Object::<Journal>::open(id, Protection::READ).about("cannot open the journal")?,
         Err(failure) => return flushed.and(Err(failure)),
     };
@@ -40,7 +40,7 @@ pub fn add(words: &[OsString]) -> Result {
 }
 
 fn inbox() -> Result<Mapping> {
-    Mapping::held(target::lookup(INBOX_PATH)?, Hold::keeping(Protection::READ_WRITE))
+    Mapping::held(name::lookup(INBOX_PATH).about(INBOX_PATH)?, Hold::keeping(Protection::READ_WRITE))
         .about("cannot map the inbox")
 }
 

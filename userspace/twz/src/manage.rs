@@ -20,14 +20,14 @@ pub fn create(out: &mut dyn Write, path: Option<&OsString>) -> Result {
     let builder = if path.is_some() { Builder::new() } else { Builder::new().until_deleted() };
     let object = builder.create(Empty).about("cannot create an object")?;
     if let Some(path) = path {
-        target::with_path(path, |path| name::link(path, object.id())).about(path)?;
+        name::link(path.as_encoded_bytes(), object.id()).about(path)?;
     }
     Ok(writeln!(out, "{}", object.id())?)
 }
 
 pub fn remove(out: &mut dyn Write, argument: &OsString) -> Result {
     let Some(id) = target::as_id(argument) else {
-        return std::fs::remove_file(argument).about(argument);
+        return name::unlink(argument.as_encoded_bytes()).about(argument);
     };
     let (record, system) = (sys::object_stat(id).about(argument)?, info::system(InfoFlags::empty())?);
     let refusal = match Kind::from_number(record.kind.into()) {

@@ -1,12 +1,10 @@
 //! Finding the object that an argument names, and reading it without disturbing it.
 
-use std::ffi::{CStr, CString, OsStr};
-use std::io;
+use std::ffi::OsStr;
 
 use libtwz::abi::{CopyRange, CreateSpec, Hold, ObjectFlags, ObjectId, ObjectInfo, Protection, Settings};
 use libtwz::mapping::Mapping;
-use libtwz::name::{self, Errno};
-use libtwz::sys;
+use libtwz::{name, sys};
 
 use crate::failure::{About, Result};
 
@@ -17,24 +15,8 @@ pub fn as_id(argument: &OsStr) -> Option<ObjectId> {
 
 /// The record of the object that a path or an ID names.
 pub fn find(argument: &OsStr) -> Result<ObjectInfo> {
-    let id = as_id(argument).map_or_else(|| with_path(argument, name::lookup).about(argument), Ok)?;
+    let id = as_id(argument).map_or_else(|| name::lookup(argument.as_encoded_bytes()).about(argument), Ok)?;
     sys::object_stat(id).about(argument)
-}
-
-pub fn lookup(path: &CStr) -> Result<ObjectId> {
-    name::lookup(path).map_err(os_error).about(&*path.to_string_lossy())
-}
-
-/// Calls one of the functions of [`name`].
-pub fn with_path<T>(
-    path: &OsStr,
-    call: impl FnOnce(&CStr) -> std::result::Result<T, Errno>,
-) -> io::Result<T> {
-    call(&CString::new(path.as_encoded_bytes())?).map_err(os_error)
-}
-
-fn os_error(errno: Errno) -> io::Error {
-    io::Error::from_raw_os_error(errno.0)
 }
 
 /// A new object with a copy of one range of `source`, at `target_offset`.

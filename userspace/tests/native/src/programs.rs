@@ -63,11 +63,11 @@ fn twz_log_prints_a_line_that_was_just_added() {
 
 fn logging_takes_no_memory() {
     twz(&["log"]).unwrap();
-    let resident = |path| sys::object_stat(libtwz::name::lookup(path).unwrap()).unwrap().resident_pages;
-    let before = [c"/dev/log", c"/var/log/journal"].map(resident);
+    let resident = |path: &str| sys::object_stat(libtwz::name::lookup(path).unwrap()).unwrap().resident_pages;
+    let before = ["/dev/log", "/var/log/journal"].map(resident);
     // More than a page of the journal, but not so much that other tests lose their lines.
     (0..12).for_each(|_| drop(twz(&["log", &"-x".repeat(200)]).unwrap()));
-    assert_eq!([c"/dev/log", c"/var/log/journal"].map(resident), before);
+    assert_eq!(["/dev/log", "/var/log/journal"].map(resident), before);
 }
 
 fn twz_creates_lists_and_removes_an_object_by_id() {

@@ -1,13 +1,12 @@
 //! Where POSIX meets objects: names, files as objects, and what stays out of the kernel.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::os::unix::fs::symlink;
 
-use libtwz::abi::{Hold, ObjectId, Protection};
+use libtwz::abi::{Hold, Protection};
 use libtwz::mapping::Mapping;
-use libtwz::name::{self, Errno};
+use libtwz::name::{Errno, link, lookup};
 use libtwz::sys;
 
 use super::node;
@@ -21,14 +20,6 @@ tests![
     a_bad_name_gives_its_errno,
     an_unknown_call_gives_enosys_and_one_line_in_the_log,
 ];
-
-fn lookup(path: &str) -> Result<ObjectId, Errno> {
-    name::lookup(&CString::new(path).unwrap())
-}
-
-fn link(path: &str, id: ObjectId) -> Result<(), Errno> {
-    name::link(&CString::new(path).unwrap(), id)
-}
 
 fn getpid_stays_out_of_the_kernel() {
     assert_eq!(kernel_entries(|| (0..1000).for_each(|_| assert!(std::process::id() > 1))), (0, 0));
@@ -53,7 +44,7 @@ fn reading_a_cached_file_stays_out_of_the_kernel() {
 fn a_file_is_an_object() {
     let folder = Folder::new();
     fs::write(folder.join("file"), "licorice and more").unwrap();
-    let id = lookup(&folder.join("file")).unwrap();
+    let id = lookup(folder.join("file")).unwrap();
     let record = sys::object_stat(id).unwrap();
     assert_eq!((record.settings.attributes[0] as u32 & libc::S_IFMT, record.public[0]), (libc::S_IFREG, 17));
     let mapping = Mapping::held(id, Hold::keeping(Protection::READ_WRITE)).unwrap();
@@ -72,7 +63,7 @@ fn names_keep_an_object_and_work_as_for_a_file() {
     fs::rename(&first, &moved).unwrap();
     fs::hard_link(&moved, &second).unwrap();
     symlink(&second, &soft).unwrap();
-    assert_eq!([&first, &moved, &soft].map(|path| lookup(path)), [Err(Errno(libc::ENOENT)), Ok(id), Ok(id)]);
+    assert_eq!([&first, &moved, &soft].map(lookup), [Err(Errno(libc::ENOENT)), Ok(id), Ok(id)]);
     for path in [moved, second] {
         assert!(exists(id));
         fs::remove_file(path).unwrap();
@@ -82,11 +73,11 @@ fn names_keep_an_object_and_work_as_for_a_file() {
 
 fn a_bad_name_gives_its_errno() {
     let (folder, object) = (Folder::new(), node(1));
-    link(&folder.join("taken"), object.id()).unwrap();
-    assert_eq!(link(&folder.join("taken"), object.id()), Err(Errno(libc::EEXIST)));
-    assert_eq!(link(&folder.join("no/folder"), object.id()), Err(Errno(libc::ENOENT)));
-    assert_eq!(lookup(&folder.join("taken/below")), Err(Errno(libc::ENOTDIR)));
-    assert!(link(&folder.join("nothing"), MISSING).is_err());
+    link(folder.join("taken"), object.id()).unwrap();
+    assert_eq!(link(folder.join("taken"), object.id()), Err(Errno(libc::EEXIST)));
+    assert_eq!(link(folder.join("no/folder"), object.id()), Err(Errno(libc::ENOENT)));
+    assert_eq!(lookup(folder.join("taken/below")), Err(Errno(libc::ENOTDIR)));
+    assert!(link(folder.join("nothing"), MISSING).is_err());
     assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 1);
 }
 

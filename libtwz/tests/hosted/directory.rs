@@ -1,0 +1,133 @@
+//! The directory across processes that do not overlap, and directories that cannot be used.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use libtwz::abi::{ObjectFlags, ObjectId};
+use libtwz::mapping::Mapping;
+use libtwz::sys;
+
+use crate::support::*;
+
+/// What the children of all these tests do. It says whether this is one.
+fn is_child() -> bool {
+    let Some(part) = part() else { return false };
+    let read = |id: ObjectId| Mapping::held(id, HELD).map(|object| word(&object, 0).load(Relaxed));
+    match part[0].as_str() {
+        "create" => {
+            for flags in [ObjectFlags::PERSISTENT, ObjectFlags::empty()] {
+                let object = Mapping::create(&spec(flags), &[]).unwrap();
+                word(&object, 0).store(7, Relaxed);
+                say(object.id());
+            }
+            linger();
+        }
+        "medium" => say(sys::object_stat(Mapping::create(&spec(STORED), &[]).unwrap().id()).unwrap().medium),
+        "churn" => (0..1500).for_each(|_| drop(Mapping::create(&spec(STORED), &[]).unwrap())),
+        id => say(format!("{:?}", read(id.parse().unwrap()))),
+    }
+    true
+}
+
+fn read(directory: &Path, id: &str) -> String {
+    Child::start(directory, &[id]).finish().remove(0)
+}
+
+/// What a process that tries the directory is told.
+fn complaint(directory: &Path, id: &str) -> String {
+    let output = Child::command(directory, &[id]).output().unwrap();
+    assert!(String::from_utf8(output.stdout).unwrap().contains("said: Err(NoStore)"));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn only_persistent_objects_outlive_the_last_process() {
+    if is_child() {
+        return;
+    }
+    for end in [Child::finish, Child::kill] {
+        let objects = folder().join("made/on/demand");
+        let mut first = Child::start(&objects, &["create"]);
+        let [persistent, volatile] = [first.hear(), first.hear()];
+        assert_eq!(read(&objects, &volatile), "Ok(7)");
+        end(first);
+        assert_eq!([&persistent, &volatile].map(|id| read(&objects, id)), ["Ok(7)", "Err(NoSuchObject)"]);
+        assert_eq!(files(&objects), [persistent.parse().unwrap()]);
+    }
+}
+
+#[test]
+fn the_environment_picks_the_directory_and_the_medium() {
+    if is_child() {
+        return;
+    }
+    let home = folder();
+    let mut command = Child::command(Path::new(""), &["medium"]);
+    command.env("HOME", &home).env_remove("XDG_DATA_HOME");
+    assert_eq!(
+        ["0", "1"].map(|value| Child::of(command.env("LICORICE_PMEM", value)).finish()),
+        [["2"], ["1"]]
+    );
+    assert!(home.join(".local/share/licorice/objects/version").exists());
+}
+
+#[test]
+fn the_catalogs_stay_small_while_another_process_uses_them() {
+    if is_child() {
+        return;
+    }
+    let objects = folder();
+    let mut other = Child::start(&objects, &["create"]);
+    let ids = [other.hear(), other.hear()];
+    Child::start(&objects, &["churn"]).finish();
+    assert_eq!(ids.each_ref().map(|id| read(&objects, id)), ["Ok(7)"; 2]);
+    for catalog in ["persistent/catalog", "volatile/catalog"] {
+        assert!(fs::metadata(objects.join(catalog)).unwrap().len() < 2100 * 128);
+    }
+    other.finish();
+    assert_eq!(files(&objects), [ids[0].parse().unwrap()]);
+}
+
+#[test]
+fn an_unfinished_write_is_dropped_but_damage_is_refused() {
+    if is_child() {
+        return;
+    }
+    let objects = folder();
+    let id = Child::start(&objects, &["create"]).finish().remove(0);
+    let path = objects.join("persistent/catalog");
+    let good = fs::read(&path).unwrap();
+    for tail in [&good[..50], &[0; 256]] {
+        fs::write(&path, [&good, tail].concat()).unwrap();
+        assert_eq!((read(&objects, &id), fs::read(&path).unwrap()), ("Ok(7)".into(), good.clone()));
+    }
+    for (offset, bytes) in [(0, &[0; 128][..]), (good.len() - 70, b"?")] {
+        fs::write(&path, &good).unwrap();
+        fs::File::options().write(true).open(&path).unwrap().write_all_at(bytes, offset as u64).unwrap();
+        let damaged = fs::read(&path).unwrap();
+        assert!(complaint(&objects, &id).contains("catalog is damaged at byte"));
+        assert_eq!((fs::read(&path).unwrap(), files(&objects).len()), (damaged, 1));
+    }
+    fs::remove_file(&path).unwrap();
+    assert!(complaint(&objects, &id).contains("catalog: No such file"));
+    fs::write(&path, &good).and(fs::write(objects.join("persistent").join(&id), "short")).unwrap();
+    assert_eq!(read(&objects, &id), "Err(Io)");
+}
+
+#[test]
+fn a_foreign_or_newer_directory_is_refused_and_left_alone() {
+    if is_child() {
+        return;
+    }
+    for (version, expected) in
+        [("1.2.3\n", "another program's"), ("Licorice objects, format 2\n", "format 2")]
+    {
+        let objects = folder();
+        fs::write(objects.join("version"), version).unwrap();
+        assert!(complaint(&objects, &ObjectId::ROOT_CONTEXT.to_string()).contains(expected));
+        assert_eq!(fs::read_dir(&objects).unwrap().count(), 1);
+        assert_eq!(fs::read_to_string(objects.join("version")).unwrap(), version);
+    }
+}
