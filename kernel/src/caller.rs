@@ -94,7 +94,9 @@ impl<'a> Caller<'a> {
     ) -> Result<R, Error> {
         let (object, offset) = self.locate(address, access)?;
         let outcome = object.with_page(offset, Access::like(access), work);
-        outcome.map_err(|error| if error == Error::OutOfMemory { error } else { Error::BadAddress })
+        outcome.map_err(|error| {
+            if matches!(error, Error::OutOfMemory | Error::NoSpace) { error } else { Error::BadAddress }
+        })
     }
 
     pub fn read_bytes(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {

@@ -23,7 +23,8 @@ pub fn root() -> &'static Kept {
     ROOT.call_once(|| {
         let record = Record::new(ObjectId::NONE, Settings::default(), ObjectFlags::empty());
         let root =
-            Object::create(record, |_| Role::Context(Grants::default())).expect("there is memory at boot");
+            Object::create_as(Some(ObjectId::ROOT_CONTEXT), record, |_| Role::Context(Grants::default()))
+                .expect("there is memory at boot");
         root.undelete();
         root
     })

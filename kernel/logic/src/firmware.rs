@@ -1,4 +1,5 @@
-//! Decodes the firmware data that the `acpi` crate does not: memory nodes, the power-off value and the date.
+//! Decodes the firmware data that the `acpi` crate does not: memory nodes, persistent memory, the power-off value
+//! and the date.
 
 use core::ops::Range;
 
@@ -9,24 +10,25 @@ pub enum Affinity {
     Memory { addresses: Range<u64>, node: u32 },
 }
 
-/// The enabled entries of a whole SRAT, up to the first one that is damaged.
+/// A little-endian number in a table.
+fn number(bytes: &[u8], start: usize, length: usize) -> Option<u64> {
+    Some(bytes.get(start..start + length)?.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+}
+
+/// The entries after a table's header, up to the first one that is damaged. Each starts with its type and its
+/// length, of `width` bytes each.
+fn entries(table: &[u8], header: usize, width: usize) -> impl Iterator<Item = &[u8]> {
+    let mut rest = table.get(header..).unwrap_or_default();
+    core::iter::from_fn(move || {
+        let length = Some(number(rest, width, width)? as usize).filter(|&length| length >= 2 * width)?;
+        rest.split_off(..length)
+    })
+}
+
+/// The enabled entries of a whole SRAT.
 pub fn affinities(table: &[u8]) -> impl Iterator<Item = Affinity> {
-    let mut rest = table.get(48..).unwrap_or_default();
-    let entries = core::iter::from_fn(move || {
-        let entry;
-        (entry, rest) = rest.split_at_checked((*rest.get(1).filter(|&&length| length >= 2)?).into())?;
-        Some(entry)
-    });
-    entries.filter_map(|entry| {
-        let field = |start: usize, length: usize| {
-            Some(
-                entry
-                    .get(start..start + length)?
-                    .iter()
-                    .rev()
-                    .fold(0u64, |sum, &byte| sum << 8 | u64::from(byte)),
-            )
-        };
+    entries(table, 48, 1).filter_map(|entry| {
+        let field = |start, length| number(entry, start, length);
         match entry[0] {
             0 if field(4, 4)? & 1 == 1 => Some(Affinity::Cpu {
                 apic_id: entry[3].into(),
@@ -41,6 +43,18 @@ pub fn affinities(table: &[u8]) -> impl Iterator<Item = Affinity> {
             }
             _ => None,
         }
+    })
+}
+
+/// The type of an address range that is persistent memory, 66f0d379-b4f3-4074-ac43-0d3318b78cdb.
+const PERSISTENT_MEMORY: [u8; 16] = *b"\x79\xd3\xf0\x66\xf3\xb4\x74\x40\xac\x43\x0d\x33\x18\xb7\x8c\xdb";
+
+/// The addresses of persistent memory in a whole NVDIMM firmware interface table (NFIT).
+pub fn persistent_memory(table: &[u8]) -> impl Iterator<Item = Range<u64>> {
+    entries(table, 40, 2).filter_map(|entry| {
+        let is_wanted = number(entry, 0, 2)? == 0 && entry.get(16..32)? == PERSISTENT_MEMORY;
+        let start = number(entry, 32, 8).filter(|_| is_wanted)?;
+        Some(start..start.checked_add(number(entry, 40, 8)?)?)
     })
 }
 
@@ -78,6 +92,17 @@ mod tests {
         let memory = Affinity::Memory { addresses: 0x2000_0000..0x3000_0000, node: 1 };
         assert_eq!(affinities(&table).collect::<Vec<_>>(), [Affinity::Cpu { apic_id: 3, node: 1 }, memory]);
         assert!((0..table.len()).all(|length| affinities(&table[..length]).count() < 2));
+    }
+
+    #[test]
+    fn the_nfit_gives_only_persistent_ranges_and_survives_being_cut() {
+        let mut table = vec![0; 40 + 3 * 56];
+        table[40..].chunks_mut(56).for_each(|entry| (entry[2], entry[36], entry[43]) = (56, 1, 0x40));
+        table[40] = 1;
+        table[40 + 16..][..16].copy_from_slice(&PERSISTENT_MEMORY);
+        table[152 + 16..][..16].copy_from_slice(&PERSISTENT_MEMORY);
+        assert!(persistent_memory(&table).eq(core::iter::once(4 << 30..5 << 30)));
+        assert!((0..table.len()).all(|length| persistent_memory(&table[..length]).count() == 0));
     }
 
     #[test]

@@ -11,6 +11,8 @@ pub struct Options {
     pub translation: Option<Translation>,
     /// `logical_slots=N`: use no more than this.
     pub logical_slots: Option<u32>,
+    /// `store=auto|required`: whether to stop if the machine has no persistent memory.
+    pub needs_store: bool,
     /// `panic=test`: panic during boot, to show the backtrace.
     pub test_panic: bool,
 }
@@ -29,6 +31,8 @@ impl Options {
                     let count = count.parse().ok().filter(|&count| count >= MIN_LOGICAL_SLOTS);
                     options.logical_slots = Some(count.ok_or(word)?);
                 }
+                Some(("store", "auto")) => options.needs_store = false,
+                Some(("store", "required")) => options.needs_store = true,
                 Some(("panic", "test")) => options.test_panic = true,
                 Some(_) => return Err(word),
             }
@@ -45,7 +49,8 @@ mod tests {
     fn options_are_read_and_a_wrong_one_is_named() {
         let options = Options::parse("/kernel  translation=npt logical_slots=64").unwrap();
         assert_eq!((options.translation, options.logical_slots), (Some(Translation::Npt), Some(64)));
-        for word in ["translation=ept", "logical_slots=63", "logical_slots=x", "quiet=1"] {
+        assert!(!options.needs_store && Options::parse("store=required").unwrap().needs_store);
+        for word in ["translation=ept", "logical_slots=63", "logical_slots=x", "store=yes", "quiet=1"] {
             assert_eq!(Options::parse(word), Err(word));
         }
     }

@@ -31,6 +31,11 @@ impl<'a, F> LeafRef<'a, F> {
         self.0?[(page % LEAF_PAGES) as usize].as_ref()
     }
 
+    /// Whether none of its pages has a frame.
+    pub fn is_absent(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Whether another map has this leaf, and so every frame in it.
     pub fn is_shared(&self) -> bool {
         self.0.is_some_and(|leaf| Arc::strong_count(leaf) > 1)

@@ -1,4 +1,4 @@
-//! What ACPI says about the machine: CPUs, memory nodes, the interrupt controller, a timer and the power switch.
+//! What ACPI says about the machine: CPUs, memory of both kinds, the interrupt controller, a timer and the power switch.
 
 use core::ops::Range;
 use core::ptr::NonNull;
@@ -17,6 +17,8 @@ use crate::stop::cannot_boot;
 
 /// The most stretches of memory whose node is remembered.
 const MAX_NODE_RANGES: usize = 32;
+/// The most stretches of persistent memory that are used.
+const MAX_PERSISTENT_RANGES: usize = 16;
 
 pub struct Machine {
     /// The local APIC IDs of the CPUs.
@@ -24,6 +26,7 @@ pub struct Machine {
     /// The memory node of each APIC ID.
     pub(super) cpu_nodes: [u8; 256],
     pub node_ranges: [(Range<u64>, u8); MAX_NODE_RANGES],
+    pub persistent_ranges: [Range<u64>; MAX_PERSISTENT_RANGES],
     pub(super) io_apic: Physical,
     /// The I/O APIC input of each ISA interrupt.
     pub(super) isa_inputs: [u32; 16],
@@ -66,6 +69,18 @@ unsafe impl AcpiTable for Srat {
     }
 }
 
+#[repr(C)]
+struct Nfit(SdtHeader);
+
+// SAFETY: as above.
+unsafe impl AcpiTable for Nfit {
+    const SIGNATURE: Signature = Signature::NFIT;
+
+    fn header(&self) -> &SdtHeader {
+        &self.0
+    }
+}
+
 /// The bytes of a table that the `acpi` crate has found.
 fn table_bytes(address: usize, length: u32) -> &'static [u8] {
     // SAFETY: tables lie in reserved memory, which nothing writes.
@@ -92,6 +107,7 @@ pub fn read(root: Option<Physical>) -> &'static Machine {
         cpus: [None; MAX_CPUS],
         cpu_nodes: [0; 256],
         node_ranges: Default::default(),
+        persistent_ranges: Default::default(),
         io_apic: Physical(0),
         isa_inputs: core::array::from_fn(|interrupt| interrupt as u32),
         timer_port: timer.address as u16,
@@ -105,6 +121,10 @@ pub fn read(root: Option<Physical>) -> &'static Machine {
     if let Ok(srat) = tables.find_table::<Srat>() {
         firmware::affinities(table_bytes(srat.physical_start(), srat.0.length))
             .for_each(|affinity| machine.note_affinity(affinity));
+    }
+    if let Ok(nfit) = tables.find_table::<Nfit>() {
+        let ranges = firmware::persistent_memory(table_bytes(nfit.physical_start(), nfit.0.length));
+        machine.persistent_ranges.iter_mut().zip(ranges).for_each(|(place, range)| *place = range);
     }
     MACHINE.call_once(|| machine)
 }

@@ -16,3 +16,4 @@ pub mod serial;
 pub mod smp;
 pub mod svm;
 pub mod trap;
+pub mod write_back;

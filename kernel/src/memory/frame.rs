@@ -1,4 +1,4 @@
-//! A counted reference to one frame.
+//! A reference to one frame. Those to volatile frames are counted; a persistent frame is the store's to free.
 //!
 //! Programs may write a frame while the kernel reads it, so its bytes are only ever copied or used as atomics.
 
@@ -14,6 +14,8 @@ use super::pools::{self, OutOfMemory};
 use super::{PAGE_BYTES, Physical};
 
 const WORDS: usize = PAGE_BYTES / 8;
+/// Set in the number of a persistent frame.
+const PERSISTENT: u32 = 1 << 31;
 
 pub struct Frame(NonZeroU32);
 
@@ -21,21 +23,30 @@ impl Frame {
     /// Takes over a frame that nothing refers to.
     fn adopt(number: u32) -> Self {
         let frame = Self(NonZeroU32::new(number).expect("frame zero is never handed out"));
-        frame.count().store(1, Relaxed);
+        pools::COUNTS.wait()[number as usize].store(1, Relaxed);
         frame
+    }
+
+    /// `number` must be one of [`pools::persistent_frames`].
+    pub(super) fn persistent(number: u32) -> Self {
+        Self(const { NonZeroU32::new(PERSISTENT).unwrap() } | number)
     }
 
     fn filled(word: impl Fn(usize) -> u64) -> Result<Self, OutOfMemory> {
         pools::admit()?;
         let frame = Self::adopt(pools::take(1)?);
+        frame.fill(word);
+        Ok(frame)
+    }
+
+    pub(super) fn fill(&self, word: impl Fn(usize) -> u64) {
         // Unrolled stores: an emulator runs `rep stos` as a loop of one store.
-        for (chunk, words) in frame.words().as_chunks::<16>().0.iter().enumerate() {
+        for (chunk, words) in self.words().as_chunks::<16>().0.iter().enumerate() {
             words
                 .iter()
                 .enumerate()
                 .for_each(|(index, place)| place.store(word(chunk * 16 + index), Relaxed));
         }
-        Ok(frame)
     }
 
     pub fn zeroed() -> Result<Self, OutOfMemory> {
@@ -69,22 +80,22 @@ impl Frame {
         (result, pools::frames_under(addresses).map(Self::adopt))
     }
 
-    fn count(&self) -> &'static AtomicU32 {
-        &pools::COUNTS.wait()[self.0.get() as usize]
+    fn count(&self) -> Option<&'static AtomicU32> {
+        (self.0.get() < PERSISTENT).then(|| &pools::COUNTS.wait()[self.0.get() as usize])
     }
 
     /// Whether this is the only reference. It is ordered after earlier loads, such as that of a leaf's count.
     pub fn is_unique(&self) -> bool {
         fence(Acquire);
-        self.count().load(Acquire) == 1
+        self.count().is_none_or(|count| count.load(Acquire) == 1)
     }
 
     pub fn address(&self) -> Physical {
-        Physical(u64::from(self.0.get()) * PAGE_SIZE)
+        Physical(u64::from(self.0.get() & !PERSISTENT) * PAGE_SIZE)
     }
 
     pub fn words(&self) -> &[AtomicU64; WORDS] {
-        // SAFETY: the frame is allocated while `self` lives, and atomics are valid for any bytes.
+        // SAFETY: the frame is persistent or allocated while `self` lives, and atomics are valid for any bytes.
         unsafe { &*self.address().pointer() }
     }
 
@@ -111,14 +122,14 @@ impl Frame {
 
 impl Clone for Frame {
     fn clone(&self) -> Self {
-        self.count().fetch_add(1, Relaxed);
+        self.count().expect("a persistent frame is never shared").fetch_add(1, Relaxed);
         Self(self.0)
     }
 }
 
 impl Drop for Frame {
     fn drop(&mut self) {
-        if self.count().fetch_sub(1, AcqRel) == 1 {
+        if self.count().is_some_and(|count| count.fetch_sub(1, AcqRel) == 1) {
             pools::give(self.0.get(), 1);
         }
     }

@@ -1,4 +1,4 @@
-//! Physical memory: frames, the heap, kernel stacks, and the entries of page tables.
+//! Physical memory: frames, persistent memory, the heap, kernel stacks, and the entries of page tables.
 
 #![allow(unsafe_code)]
 
@@ -6,12 +6,14 @@ mod address;
 mod entry;
 mod frame;
 pub mod heap;
+mod nvm;
 pub mod pools;
 mod stack;
 
 pub use address::{DIRECT_MAP, Logical, Physical, UserAddress};
 pub use entry::Entry;
 pub use frame::Frame;
+pub use nvm::Nvm;
 pub use pools::{OutOfMemory, admit};
 pub use stack::Stack;
 

@@ -58,6 +58,11 @@ fn frames_in(addresses: Range<u64>) -> Range<u32> {
     frame(addresses.start.saturating_add(PAGE_SIZE - 1))..frame(addresses.end)
 }
 
+/// The stretches of persistent memory. They are in no pool.
+pub(super) fn persistent_frames(machine: &Machine) -> impl Iterator<Item = Range<u32>> {
+    machine.persistent_ranges.iter().cloned().map(frames_in).filter(|frames| !frames.is_empty())
+}
+
 /// The frames that `addresses` touches.
 pub fn frames_under(addresses: &Range<u64>) -> Range<u32> {
     (addresses.start / PAGE_SIZE) as u32..addresses.end.div_ceil(PAGE_SIZE) as u32
@@ -128,13 +133,19 @@ pub fn init(handover: &Handover, machine: &Machine) -> u32 {
     if free_frames() < 8 * RESERVE {
         cannot_boot!("there is too little memory");
     }
+    let top = persistent_frames(machine).map(|frames| frames.end as usize).fold(top, usize::max);
     (top as u64 * PAGE_SIZE).max(BOOT_MAP_LIMIT).div_ceil(OBJECT_SIZE) as u32
 }
 
 /// Fails if memory is so short that nothing more should be allocated for a program.
 pub fn admit() -> Result<(), OutOfMemory> {
+    admit_with(0)
+}
+
+/// Like [`admit`], before a step that takes so many frames more than a small one.
+pub(super) fn admit_with(frames: usize) -> Result<(), OutOfMemory> {
     // Any thread may still go to sleep, which takes less than a quarter of a frame.
-    if free_frames() > RESERVE + crate::thread::count() / 4 { Ok(()) } else { Err(OutOfMemory) }
+    if free_frames() > frames + RESERVE + crate::thread::count() / 4 { Ok(()) } else { Err(OutOfMemory) }
 }
 
 /// Takes `count` frames in a row, from this CPU's node if it has them, and returns the first one's number.

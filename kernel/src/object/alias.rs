@@ -2,6 +2,7 @@
 //!
 //! An object either has aliases or is the target of some, never both. So aliases never chain, and an aliaser's
 //! memory can always be locked before its target's. A target lists its aliases, to unmap its pages from them.
+//! A persistent object can only be a target.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -63,7 +64,7 @@ impl Aliases {
 
 impl Alias {
     pub fn new(owner: &Arc<Object>, pages: Range<u32>, link: Link) -> Result<Arc<Self>, Error> {
-        if !matches!((&owner.role, &link.target.role), (Role::Data, Role::Data)) {
+        if owner.is_persistent || !matches!((&owner.role, &link.target.role), (Role::Data, Role::Data)) {
             return Err(Error::WrongKind);
         }
         admit()?;

@@ -1,7 +1,8 @@
-//! Copy-from, and copies of whole objects.
+//! Copy-from into volatile objects, and copies of whole objects.
 //!
 //! A copy first takes a copy-on-write snapshot of the source's pages and then writes the target from that. So the
-//! two are never locked together, and ranges of one object may overlap.
+//! two are never locked together, and ranges of one object may overlap. Persistent frames cannot be shared, so
+//! their snapshot is a copy.
 
 use core::ops::Range;
 
@@ -19,20 +20,36 @@ fn page_of(offset: u64) -> u32 {
     (offset / PAGE_SIZE) as u32
 }
 
+pub(super) fn pages_under(offset: u64, length: u64) -> Range<u32> {
+    page_of(offset)..if length == 0 { page_of(offset) } else { page_of(offset + length - 1) + 1 }
+}
+
 impl Object {
-    /// The frames that `pages` show now, at the same page numbers.
-    fn gather(&self, pages: Range<u32>) -> Result<PageMap<Frame>, Error> {
-        let (memory, mut gathered) = (self.lock_memory()?, PageMap::default());
+    /// Puts a snapshot of the object's own `pages` into `snapshot`, from page `to` on.
+    fn lend(
+        &self,
+        memory: &Memory,
+        pages: Range<u32>,
+        snapshot: &mut PageMap<Frame>,
+        to: u32,
+    ) -> Result<(), Error> {
+        if self.is_persistent {
+            return Ok(self.duplicate_stored(pages, snapshot, to)?);
+        }
         self.write_protect_everywhere(pages.clone());
+        Ok(snapshot.share(to, &memory.pages, pages, admit)?)
+    }
+
+    /// The frames that `pages` show now, at the same page numbers.
+    pub(super) fn gather(&self, pages: Range<u32>) -> Result<PageMap<Frame>, Error> {
+        let (memory, mut gathered) = (self.lock_memory()?, PageMap::default());
         for (run, span) in memory.spans.runs(pages.clone()) {
-            if let Some(alias) = &span.alias {
-                let (link, target) = (&alias.link, alias.link.target.lock_memory()?);
-                link.target.write_protect_everywhere(link.pages(&run));
-                gathered.share(run.start, &target.pages, link.pages(&run), admit)?;
+            if let Some(Alias { link, .. }) = span.alias.as_deref() {
+                link.target.lend(&*link.target.lock_memory()?, link.pages(&run), &mut gathered, run.start)?;
             }
         }
         // The pages that a private alias has written lie over its target's.
-        gathered.share(pages.start, &memory.pages, pages, admit)?;
+        self.lend(&memory, pages.clone(), &mut gathered, pages.start)?;
         Ok(gathered)
     }
 
@@ -47,7 +64,7 @@ impl Object {
         length: u64,
     ) -> Result<(), Error> {
         take_turns(thread)?;
-        let frames = source.gather(page_of(from)..page_of(from + length + PAGE_SIZE - 1))?;
+        let frames = source.gather(pages_under(from, length))?;
         let end = to + length;
         let whole = to.next_multiple_of(PAGE_SIZE)..end - end % PAGE_SIZE;
         let source_of = |offset: u64| offset - to + from;
@@ -103,13 +120,12 @@ impl Object {
         Ok(())
     }
 
-    /// A new object with this one's bytes, ranges and aliases.
+    /// A new volatile object with this one's bytes, ranges and aliases.
     pub fn snapshot(&self, record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
         let copy = Self::create(record, role)?;
         let (mut pages, mut spans) = (PageMap::default(), Memory::new(false).spans);
         let memory = self.lock_memory()?;
-        self.write_protect_everywhere(0..PAGES);
-        pages.share(0, &memory.pages, 0..PAGES, admit)?;
+        self.lend(&memory, 0..PAGES, &mut pages, 0)?;
         for (run, span) in memory.spans.runs(0..PAGES) {
             admit()?;
             let alias = span.alias.as_ref().map(|alias| Alias::new(&copy, run.clone(), alias.link.clone()));

@@ -3,37 +3,35 @@
 //! Ending an object takes many locks and may end others in a long chain. So the last keeper only queues it, and
 //! [`end_unkept`] works the queue off before the thread leaves the kernel.
 
-use alloc::collections::{BTreeMap, LinkedList};
+use alloc::collections::LinkedList;
 use alloc::sync::Arc;
 use core::ops::Deref;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use licorice_abi::{Error, MAX_CPUS, ObjectFlags};
 
-use super::{Key, Object, REGISTRY};
+use super::{Object, REGISTRY, store};
 use crate::arch::cpu;
 use crate::lock::Lock;
-use crate::memory::admit;
 use crate::thread::sync;
 use crate::translation::{self, shootdown};
 
 pub(super) struct Life {
-    /// One for each `Kept`, and one more until the object is deleted. It never rises from zero.
+    /// One for each `Kept`, and one more while a volatile object is not deleted, or a persistent one is kept by the
+    /// store. It never rises from zero.
     keepers: AtomicU64,
-    /// How many ties keep this object.
-    ties: AtomicU64,
-    /// The objects tied to this one, each with its number of ties.
-    tied: Lock<BTreeMap<Key, (Kept, u64)>>,
+    /// Whether the object is in the store and is not garbage there. It changes under the store's lock.
+    is_kept_by_store: AtomicBool,
 }
 
 impl Life {
     pub fn new() -> Self {
-        Self { keepers: AtomicU64::new(1), ties: AtomicU64::new(0), tied: Lock::default() }
+        Self { keepers: AtomicU64::new(1), is_kept_by_store: AtomicBool::new(false) }
     }
 
-    pub fn ties(&self) -> u64 {
-        self.ties.load(Relaxed)
+    pub fn is_kept_by_store(&self) -> bool {
+        self.is_kept_by_store.load(SeqCst)
     }
 }
 
@@ -47,7 +45,7 @@ impl Kept {
         Self(Arc::new(object))
     }
 
-    /// Makes a new object last until it is deleted.
+    /// Makes a new volatile object last until it is deleted.
     pub fn undelete(&self) {
         self.life.keepers.fetch_add(1, SeqCst);
         self.record.lock().flags -= ObjectFlags::DELETED;
@@ -73,6 +71,8 @@ impl Drop for Kept {
     fn drop(&mut self) {
         if self.life.keepers.fetch_sub(1, SeqCst) == 1 {
             UNKEPT[cpu::index()].lock().push_back(Arc::clone(&self.0));
+        } else if self.is_persistent {
+            store::suspect_idle();
         }
     }
 }
@@ -84,6 +84,7 @@ pub fn end_unkept() {
         object.end();
         shootdown::answer();
     }
+    store::sweep();
 }
 
 impl Object {
@@ -97,36 +98,32 @@ impl Object {
         self.life.keepers.load(SeqCst) == 0
     }
 
-    /// Gives up the count that an object has for not being deleted.
-    pub fn delete(self: &Arc<Self>) {
+    /// Lets the object end once nothing keeps it, and hides it if `flags` says so.
+    pub fn delete(self: &Arc<Self>, flags: ObjectFlags) -> Result<(), Error> {
+        let Ok(object) = self.keep() else { return Ok(()) };
         let mut record = self.record.lock();
-        if !record.flags.contains(ObjectFlags::DELETED) {
-            record.flags |= ObjectFlags::DELETED;
+        if self.is_persistent {
+            let mut mounted = store::lock()?;
+            mounted.store.delete(self.id, flags)?;
+            mounted.follow(&object);
+        } else if !record.flags.contains(ObjectFlags::DELETED) {
             drop(Kept(Arc::clone(self)));
         }
-    }
-
-    pub fn tie_to(self: &Arc<Self>, anchor: &Arc<Self>) -> Result<(), Error> {
-        if self.key == anchor.key {
-            return Err(Error::InvalidArgument);
+        record.flags |= ObjectFlags::DELETED | flags;
+        drop(record);
+        if flags.contains(ObjectFlags::HIDDEN) {
+            translation::invalidate_everywhere(&self.cache);
         }
-        admit()?;
-        let (object, anchor) = (self.keep()?, anchor.keep()?);
-        let mut tied = anchor.life.tied.lock();
-        tied.entry(self.key).or_insert((object, 0)).1 += 1;
-        self.life.ties.fetch_add(1, Relaxed);
         Ok(())
     }
 
-    pub fn untie_from(&self, anchor: &Self) -> Result<(), Error> {
-        let mut tied = anchor.life.tied.lock();
-        let (_, count) = tied.get_mut(&self.key).ok_or(Error::NotFound)?;
-        *count -= 1;
-        if *count == 0 {
-            tied.remove(&self.key);
+    /// Takes or gives up the store's count. To take it, the caller must keep the object.
+    pub(super) fn set_kept_by_store(self: &Arc<Self>, is_kept: bool) {
+        match (self.life.is_kept_by_store.swap(is_kept, SeqCst), is_kept) {
+            (false, true) => _ = self.life.keepers.fetch_add(1, SeqCst),
+            (true, false) => drop(Kept(Arc::clone(self))),
+            _ => {}
         }
-        self.life.ties.fetch_sub(1, Relaxed);
-        Ok(())
     }
 
     fn end(self: &Arc<Self>) {
@@ -135,9 +132,12 @@ impl Object {
         translation::invalidate_everywhere(&self.cache);
         self.memory.lock().end();
         sync::wake_object(self.key);
-        for (object, count) in core::mem::take(&mut *self.life.tied.lock()).into_values() {
-            object.life.ties.fetch_sub(count, Relaxed);
+        self.ties.end();
+        if !self.is_persistent {
+            // If its ID was taken, the object never got into the registry.
+            REGISTRY.lock().extract_if(self.id..=self.id, |_, object| object.key == self.key).for_each(drop);
+        } else if let Ok(mut mounted) = store::lock() {
+            mounted.collect(self.id);
         }
-        REGISTRY.lock().remove(&self.id);
     }
 }

@@ -41,6 +41,12 @@ impl Memory {
         Self { pages: PageMap::default(), spans, ended: false }
     }
 
+    /// Whether no range has been given a protection or an alias since [`Self::new`].
+    pub fn has_initial_spans(&self, null_page: bool) -> bool {
+        let initial = Self::new(null_page).spans;
+        self.spans.runs(0..PAGES).eq(initial.runs(0..PAGES))
+    }
+
     pub fn end(&mut self) {
         *self = Self { ended: true, ..Self::new(false) };
     }
@@ -136,12 +142,21 @@ impl Locked<'_> {
         }
     }
 
+    /// Must come before anything else is asked about `pages`.
+    fn load(&mut self, pages: Range<u32>) -> Result<(), OutOfMemory> {
+        match &mut self.alias {
+            Some((Alias { link, .. }, target)) => link.target.load_frames(target, link.pages(&pages)),
+            None => self.object.load_frames(self.own, pages),
+        }
+    }
+
     /// Gives `page` a frame that nothing else has.
-    fn make_writable(&mut self, page: u32) -> Result<(), OutOfMemory> {
+    fn make_writable(&mut self, page: u32) -> Result<(), Cause> {
         let (object, memory, page, underneath) = self.written(page);
         let fresh = match Cursor::new(&memory.pages, page).get(page) {
             Some((_, true)) => return Ok(()),
             Some((shared, false)) => shared.duplicate()?,
+            None if object.is_persistent => return object.fill_hole(memory, page),
             None => underneath.map_or_else(Frame::zeroed, Frame::duplicate)?,
         };
         object.unmap_everywhere(page..page + 1);
@@ -188,7 +203,7 @@ impl Object {
         &self,
         page: u32,
         Access { writes, needs }: Access,
-        work: impl FnOnce(Locked<'_>, Range<u32>, Protection) -> Result<R, OutOfMemory>,
+        work: impl FnOnce(Locked<'_>, Range<u32>, Protection) -> Result<R, Cause>,
     ) -> Result<R, Cause> {
         let mut own = self.lock_memory().map_err(|_| Cause::NoSuchObject)?;
         let (run, span) = own.spans.at(page);
@@ -202,7 +217,9 @@ impl Object {
         let span = span.clone();
         let mut target = span.alias.as_deref().map(|alias| (alias, alias.link.target.memory.lock()));
         let alias = target.as_mut().map(|(alias, target)| (*alias, &mut **target));
-        Ok(work(Locked { object: self, own: &mut own, alias }, run, span.protection)?)
+        let mut locked = Locked { object: self, own: &mut own, alias };
+        locked.load(page..page + 1)?;
+        work(locked, run, span.protection)
     }
 
     /// Runs `work` on the page that holds `offset`. Reading gives a page no frame.
@@ -224,18 +241,10 @@ impl Object {
         });
         outcome.map_err(|cause| match cause {
             Cause::OutOfMemory => Error::OutOfMemory,
+            Cause::NoSpace => Error::NoSpace,
             Cause::NoSuchObject => Error::NoSuchObject,
             _ => Error::Denied,
         })
-    }
-
-    /// The offset of the first page from `offset` on that has a frame of its own.
-    pub fn next_resident(&self, offset: u64) -> Option<u64> {
-        self.memory
-            .lock()
-            .pages
-            .next_from((offset / PAGE_SIZE) as u32)
-            .map(|page| u64::from(page) * PAGE_SIZE)
     }
 
     /// Writes bytes for the kernel, whatever the ranges' protection. They must lie inside the object.
@@ -247,7 +256,8 @@ impl Object {
     }
 
     /// Maps the page at `offset` for `access`, and its neighbours that have frames. `may_write` says whether the
-    /// faulting mapping can write: then even a read gives a new page its frame, since a write tends to follow.
+    /// faulting mapping can write: then even a read gives a new volatile page its frame, since a write tends to
+    /// follow. A persistent page gets one only when it is written.
     pub fn fault(&self, offset: u64, access: Protection, may_write: bool) -> Result<(), Cause> {
         let page = (offset / PAGE_SIZE) as u32;
         self.with_run(page, Access::like(access), |mut locked, run, protection| {
@@ -255,21 +265,23 @@ impl Object {
             let start = page - page % READ_ONLY_WINDOW;
             let window =
                 overlap(&run, &if is_writable { leaf_around(page) } else { start..start + READ_ONLY_WINDOW });
-            let is_new = locked.shown(page)(page).is_none();
+            locked.load(window.clone())?;
             let is_private = locked.alias.as_ref().is_some_and(|(alias, _)| !alias.link.shared);
-            if access == Protection::WRITE || is_new && is_writable && may_write && !is_private {
+            let may_guess =
+                locked.shown(page)(page).is_none() && !is_private && !locked.written(page).0.is_persistent;
+            if access == Protection::WRITE || may_guess && is_writable && may_write {
                 locked.make_writable(page)?;
-                if is_new && !is_private {
+                if may_guess {
                     locked.allocate_ahead(page, window.end);
                 }
             }
             let mut shown = locked.shown(window.start);
-            self.cache.fill(window, |other| {
+            Ok(self.cache.fill(window, |other| {
                 let (frame, is_sole) =
                     shown(other).or_else(|| (other == page).then(|| (Frame::zeros(), false)))?;
                 let entry = Entry::user(frame.address(), protection);
                 Some(if is_sole { entry } else { entry.read_only() })
-            })
+            })?)
         })
     }
 }

@@ -1,12 +1,17 @@
 //! Objects: their records, and the registry that finds them by ID.
 //!
 //! An `Arc<Object>` keeps only the kernel's structure. The object itself lives while something has it [`Kept`].
+//! The registry has the volatile objects; persistent ones are found through [`store`].
 
 mod alias;
 mod copy;
+mod draft;
 mod lifetime;
 mod memory;
 mod ranges;
+pub mod store;
+mod stored_pages;
+mod ties;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -15,13 +20,15 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use licorice_abi::{
-    Error, Hold, Kind, MARK_COUNTS_OFFSET, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, PAGE_SIZE,
+    Error, Hold, Kind, MARK_COUNTS_OFFSET, Medium, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, PAGE_SIZE,
     Protection, Settings,
 };
 use zerocopy::IntoBytes;
 
+pub use draft::Draft;
 pub use lifetime::{Kept, end_unkept};
 pub use memory::{Access, Page, pieces};
+pub use stored_pages::sync_all;
 
 use crate::context::{Grantees, Grants};
 use crate::lock::Lock;
@@ -83,10 +90,12 @@ pub struct Object {
     pub id: ObjectId,
     pub key: Key,
     pub role: Role,
+    pub is_persistent: bool,
     pub cache: Arc<Cache>,
     pub grantees: Grantees,
     record: Lock<Record>,
     life: lifetime::Life,
+    ties: ties::Ties,
     memory: Lock<memory::Memory>,
     aliases: alias::Aliases,
 }
@@ -95,37 +104,63 @@ static REGISTRY: Lock<BTreeMap<ObjectId, Arc<Object>>> = Lock::new(BTreeMap::new
 
 /// The object with this ID, hidden or not.
 pub fn find(id: ObjectId) -> Result<Arc<Object>, Error> {
-    REGISTRY.lock().get(&id).cloned().ok_or(Error::NoSuchObject)
+    let volatile = REGISTRY.lock().get(&id).cloned();
+    volatile.map_or_else(|| store::find(id), Ok)
 }
 
 /// The lowest ID above `id`.
 pub fn next_after(id: ObjectId) -> Option<ObjectId> {
-    REGISTRY.lock().range((Bound::Excluded(id), Bound::Unbounded)).next().map(|(&id, _)| id)
+    let volatile = REGISTRY.lock().range((Bound::Excluded(id), Bound::Unbounded)).next().map(|(&id, _)| id);
+    let stored =
+        store::lock().ok().and_then(|mounted| mounted.store.objects_after(id).next().map(|(id, _)| id));
+    volatile.into_iter().chain(stored).min()
 }
 
+/// How many volatile objects there are.
 pub fn count() -> usize {
     REGISTRY.lock().len()
 }
 
 impl Object {
-    /// Creates an object of zeros. It starts deleted, so that it ends with the result unless [`Kept::undelete`] or
-    /// something else keeps it.
-    pub fn create(mut record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
-        admit()?;
-        record.flags |= ObjectFlags::DELETED;
-        let key = Key::new();
-        let object = Kept::first(Self {
-            id: crate::random::object_id(),
+    fn assemble(id: ObjectId, key: Key, record: Record, role: Role) -> Kept {
+        Kept::first(Self {
+            id,
             key,
-            role: role(key),
+            role,
+            is_persistent: record.flags.contains(ObjectFlags::PERSISTENT),
             cache: Cache::new(key),
             grantees: Grantees::default(),
             record: Lock::new(record),
             life: lifetime::Life::new(),
+            ties: ties::Ties::default(),
             memory: Lock::new(memory::Memory::new(record.flags.contains(ObjectFlags::NULL_PAGE))),
             aliases: alias::Aliases::default(),
-        });
-        REGISTRY.lock().insert(object.id, Arc::clone(&object));
+        })
+    }
+
+    /// Creates a volatile object of zeros. It starts deleted, so that it ends with the result unless
+    /// [`Kept::undelete`] or something else keeps it.
+    pub fn create(record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
+        Self::create_as(None, record, role)
+    }
+
+    /// Like [`Self::create`], with a chosen ID if there is one.
+    pub fn create_as(
+        id: Option<ObjectId>,
+        mut record: Record,
+        role: impl FnOnce(Key) -> Role,
+    ) -> Result<Kept, Error> {
+        admit()?;
+        record.flags |= ObjectFlags::DELETED;
+        let key = Key::new();
+        let object = Self::assemble(id.unwrap_or_else(crate::random::object_id), key, record, role(key));
+        let mut registry = REGISTRY.lock();
+        let is_stored = |id| store::lock().is_ok_and(|mounted| mounted.store.object(id).is_ok());
+        if id.is_some_and(|id| registry.contains_key(&id) || is_stored(id)) {
+            return Err(Error::Exists);
+        }
+        registry.insert(object.id, Arc::clone(&object));
+        drop(registry);
         if record.flags.contains(ObjectFlags::COUNT_MARKS) {
             // The page gets its frame now, so that releasing a hold needs no memory.
             object.write(MARK_COUNTS_OFFSET, record.marks.as_bytes())?;
@@ -155,16 +190,17 @@ impl Object {
     }
 
     /// Replaces the owner's settings. New rights hold on every CPU when this returns.
-    pub fn update(&self, settings: Settings) {
-        let old = core::mem::replace(&mut self.record.lock().settings, settings);
+    pub fn update(self: &Arc<Self>, settings: Settings) -> Result<(), Error> {
+        let (_object, mut record) = (self.keep()?, self.record.lock());
+        if self.is_persistent {
+            store::lock()?.store.update(self.id, settings)?;
+        }
+        let old = core::mem::replace(&mut record.settings, settings);
+        drop(record);
         if (old.owner_rights, old.default_rights) != (settings.owner_rights, settings.default_rights) {
             translation::invalidate_everywhere(&self.cache);
         }
-    }
-
-    pub fn hide(&self) {
-        self.record.lock().flags |= ObjectFlags::HIDDEN;
-        translation::invalidate_everywhere(&self.cache);
+        Ok(())
     }
 
     /// Counts holds of one kind coming or going, and tells those who wait on the counts.
@@ -183,7 +219,12 @@ impl Object {
     /// The public record, but for the fields that depend on the caller or on a view.
     pub fn describe(&self) -> Result<ObjectInfo, Error> {
         let Record { owner, settings, flags, .. } = self.record();
-        let (ties, resident_pages) = (self.life.ties(), self.memory.lock().pages.resident() as u64);
+        let (medium, stored_ties, resident_pages) = if self.is_persistent {
+            let stored = *store::lock()?.store.object(self.id)?;
+            (Medium::Nvm, stored.ties, stored.pages.into())
+        } else {
+            (Medium::Volatile, 0, self.memory.lock().pages.resident() as u64)
+        };
         let kind = self.kind() as u32;
         let mut info = ObjectInfo {
             id: self.id,
@@ -191,7 +232,8 @@ impl Object {
             kind,
             flags,
             settings,
-            ties,
+            ties: self.ties.count() + stored_ties,
+            medium: medium as u32,
             resident_pages,
             ..Default::default()
         };

@@ -1,14 +1,16 @@
-//! Protecting, discarding and aliasing ranges of an object's pages.
+//! Protecting, allocating, discarding and aliasing ranges of an object's pages.
 
 use alloc::sync::Arc;
 use core::ops::Range;
 
-use licorice_abi::{Error, MAX_RANGES, Protection};
+use licorice_abi::{Error, MAX_RANGES, PAGE_SIZE, Protection};
 
-use super::Object;
 use super::alias::{Alias, Link};
-use super::memory::{Memory, Span};
+use super::memory::{Access, Memory, Span};
+use super::{Object, PAGES};
 use crate::memory::admit;
+use crate::thread::Thread;
+use crate::thread::scheduler::take_turns;
 
 impl Memory {
     /// Fails unless `pages` can be cut out as a run of its own.
@@ -20,6 +22,16 @@ impl Memory {
         }
         // Giving a whole run back must work however short memory is.
         if cuts > 0 { Ok(admit()?) } else { Ok(()) }
+    }
+}
+
+impl Object {
+    /// The offset of the first page, from the one that holds `offset` on, that has a frame or is an alias.
+    pub fn seek(&self, offset: u64) -> Result<Option<u64>, Error> {
+        let (memory, first) = (self.lock_memory()?, (offset / PAGE_SIZE).min(PAGES.into()) as u32);
+        let own = if self.is_persistent { self.next_stored(first) } else { memory.pages.next_from(first) };
+        let alias = memory.spans.runs(first..own.unwrap_or(PAGES)).find(|(_, span)| span.alias.is_some());
+        Ok(alias.map(|(run, _)| run.start).or(own).map(|page| u64::from(page) * PAGE_SIZE))
     }
 }
 
@@ -48,12 +60,26 @@ impl Object {
         Ok(())
     }
 
+    /// Gives each page the frame that a write to it would. `thread` is the caller, which lets others run meanwhile.
+    pub fn allocate(&self, thread: &Thread, mut pages: Range<u32>) -> Result<(), Error> {
+        if self.is_persistent {
+            return self.allocate_stored(thread, pages);
+        }
+        pages.try_for_each(|page| {
+            take_turns(thread)?;
+            self.with_page(u64::from(page) * PAGE_SIZE, Access::KERNEL_WRITE, |_| ())
+        })
+    }
+
     pub fn discard(&self, pages: Range<u32>) -> Result<(), Error> {
         let mut memory = self.lock_memory()?;
         self.drop_pages(&mut memory, pages)
     }
 
     fn drop_pages(&self, memory: &mut Memory, pages: Range<u32>) -> Result<(), Error> {
+        if self.is_persistent {
+            return self.discard_stored(memory, pages);
+        }
         // Cutting into a shared leaf copies it.
         if [pages.start, pages.end - 1].iter().any(|&page| memory.pages.leaf(page).is_shared()) {
             admit()?;

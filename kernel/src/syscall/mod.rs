@@ -1,6 +1,7 @@
 //! The kernel's calls. Each checks its arguments and the caller's rights, and hands checked values on.
 //! `docs/kernel-calls.md` is the reference.
 
+mod create;
 mod objects;
 mod system;
 mod threads;
@@ -46,7 +47,7 @@ pub fn dispatch(caller: &Caller<'_>, registers: &mut Registers) {
 }
 
 fn perform(caller: &Caller<'_>, registers: &mut Registers) -> Result<u64> {
-    let Registers { rdi: first, rsi: second, rdx: third, r10: fourth, r8: fifth, .. } = *registers;
+    let Registers { rdi: first, rsi: second, rdx: third, r10: fourth, r8: fifth, r9: sixth, .. } = *registers;
     // Most calls start with an ID, and some go on with another.
     let (id, other) = (ObjectId { low: first, high: second }, ObjectId { low: third, high: fourth });
     let call = Call::from_number(registers.rax.wrapping_sub(CALL_BASE)).ok_or(Error::NoSuchCall)?;
@@ -55,7 +56,7 @@ fn perform(caller: &Caller<'_>, registers: &mut Registers) -> Result<u64> {
         value
     };
     match call {
-        Call::ObjectCreate => return objects::create(caller, first, second, third).map(|id| reply(id, 0)),
+        Call::ObjectCreate => return create::create(caller, first, second, third).map(|id| reply(id, 0)),
         Call::ObjectDelete => objects::delete(caller, id, third),
         Call::ObjectCopy => objects::copy(caller, id, third, fourth),
         Call::ObjectTie => objects::tie(caller, id, other),
@@ -64,6 +65,9 @@ fn perform(caller: &Caller<'_>, registers: &mut Registers) -> Result<u64> {
         Call::ObjectStat => return objects::stat(caller, id, third, fourth),
         Call::ObjectUpdate => objects::update(caller, id, third),
         Call::ObjectList => return objects::list(caller, id, third, fourth),
+        Call::ObjectSync => objects::sync(caller, id, third, fourth),
+        Call::ObjectTied => return objects::tied(caller, id, other, fifth, sixth),
+        Call::ObjectSeek => return objects::seek(caller, id, third),
         Call::ViewHold => views::hold(caller, id, other, hold(fifth)?),
         Call::ViewRelease => views::release(caller, id, other, hold(fifth)?),
         Call::ViewInvalidate => views::invalidate(caller, id, third, fourth),

@@ -4,56 +4,22 @@ use alloc::sync::Arc;
 use core::ops::Range;
 
 use licorice_abi::{
-    CopyRange, CreateSpec, Error, Kind, MAX_COPY_RANGES, OBJECT_SIZE, ObjectFlags, ObjectId, PAGE_SIZE,
-    Protection, RangeOperation, RangeSpec, Settings,
+    CopyRange, Error, MAX_COPY_RANGES, OBJECT_SIZE, ObjectFlags, ObjectId, PAGE_SIZE, Protection,
+    RangeOperation, RangeSpec, Settings,
 };
+use zerocopy::{Immutable, IntoBytes};
 
-use super::{Result, flags, optional_hold, protection, require};
+use super::{Result, flags, protection, require};
 use crate::caller::Caller;
-use crate::context::{self, Grants};
-use crate::object::{self, Object, Record, Role};
-use crate::view::{self, View};
+use crate::context;
+use crate::object::{self, Draft, Object};
+use crate::view::View;
 
-/// The most IDs that one `ObjectList` returns.
+/// The most items that one `ObjectList` or `ObjectTied` returns.
 const LIST_BATCH: u64 = 1024;
 
-fn check_settings(settings: Settings) -> Result<Settings> {
+pub fn check_settings(settings: Settings) -> Result<Settings> {
     protection((settings.owner_rights | settings.default_rights).bits().into()).map(|_| settings)
-}
-
-pub fn create(caller: &Caller<'_>, spec: u64, sources: u64, count: u64) -> Result<ObjectId> {
-    let spec: CreateSpec = caller.read(spec)?;
-    let flags = flags!(ObjectFlags, spec.flags.bits(), ObjectFlags::all())?;
-    let (hold, kind) = (optional_hold(spec.hold)?, Kind::from_number(spec.kind.into()));
-    require(spec.reserved == 0 && (kind == Some(Kind::View) || spec.parent == ObjectId::NONE))?;
-    require(spec.id == ObjectId::NONE)?;
-    if flags.contains(ObjectFlags::PERSISTENT) {
-        return Err(Error::NoStore);
-    }
-    let anchor = spec.anchor.some().map(|id| caller.find_with(id, Protection::WRITE)).transpose()?;
-    let parent = spec.parent.some().map(|id| caller.find_view(id)).transpose()?;
-    let parent = parent.as_ref().map(View::of).transpose()?;
-    require(parent.is_none_or(View::is_home))?;
-
-    let record = Record::new(caller.context().object.id, check_settings(spec.settings)?, flags);
-    let object = match kind {
-        Some(Kind::Data) => Object::create(record, |_| Role::Data),
-        Some(Kind::View) => Object::create(record, |key| view::role(key, parent)),
-        Some(Kind::Context) if count == 0 => Object::create(record, |_| Role::Context(Grants::default())),
-        _ => Err(Error::InvalidArgument),
-    }?;
-    copy_into(caller, &object, sources, count)?;
-    // The creator may hold more than the settings allow, as `open` may write the read-only file that it creates.
-    if let Some(hold) = hold {
-        caller.view().hold(&object, hold)?;
-    }
-    if let Some(Err(error)) = anchor.map(|anchor| object.tie_to(&anchor)) {
-        return hold.map_or(Ok(()), |hold| caller.view().release(object.id, hold)).and(Err(error));
-    }
-    if !flags.contains(ObjectFlags::DELETED) {
-        object.undelete();
-    }
-    Ok(object.id)
 }
 
 pub fn delete(caller: &Caller<'_>, id: ObjectId, flags: u64) -> Result<()> {
@@ -62,11 +28,7 @@ pub fn delete(caller: &Caller<'_>, id: ObjectId, flags: u64) -> Result<()> {
     if id == context::root().id || id == crate::channel::events().id {
         return Err(Error::Denied);
     }
-    if flags.contains(ObjectFlags::HIDDEN) {
-        object.hide();
-    }
-    object.delete();
-    Ok(())
+    object.delete(flags)
 }
 
 fn is_inside(offset: u64, length: u64) -> bool {
@@ -74,7 +36,12 @@ fn is_inside(offset: u64, length: u64) -> bool {
 }
 
 /// Checks the whole list before it copies any of it. The list may change in between, so it is checked again.
-fn copy_into(caller: &Caller<'_>, target: &Object, sources: u64, count: u64) -> Result<()> {
+fn each_source(
+    caller: &Caller<'_>,
+    sources: u64,
+    count: u64,
+    mut copy: impl FnMut(&CopyRange, &Arc<Object>) -> Result<()>,
+) -> Result<()> {
     if count > MAX_COPY_RANGES {
         return Err(Error::LimitReached);
     }
@@ -86,14 +53,27 @@ fn copy_into(caller: &Caller<'_>, target: &Object, sources: u64, count: u64) -> 
         Ok((range, caller.find_with(range.source, Protection::READ)?))
     };
     (1..count).try_for_each(|index| item(index).map(drop))?;
-    (0..count).try_for_each(|index| {
-        let (range, source) = item(index)?;
-        target.copy_from(caller.thread, range.target_offset, &source, range.source_offset, range.length)
+    (0..count).try_for_each(|index| item(index).and_then(|(range, source)| copy(&range, &source)))
+}
+
+pub fn copy_into(caller: &Caller<'_>, target: &Object, sources: u64, count: u64) -> Result<()> {
+    each_source(caller, sources, count, |range, source| {
+        target.copy_from(caller.thread, range.target_offset, source, range.source_offset, range.length)
     })
 }
 
+pub fn fill_draft(caller: &Caller<'_>, mut draft: Draft, sources: u64, count: u64) -> Result<Draft> {
+    each_source(caller, sources, count, |range, source| draft.add(caller.thread, range, source))
+        .map(|()| draft)
+}
+
 pub fn copy(caller: &Caller<'_>, id: ObjectId, sources: u64, count: u64) -> Result<()> {
-    copy_into(caller, &*caller.find_writable(id)?, sources, count)
+    let target = caller.find_writable(id)?;
+    if !target.is_persistent {
+        return copy_into(caller, &target, sources, count);
+    }
+    let target = target.keep()?;
+    fill_draft(caller, Draft::over(&target), sources, count)?.commit(&target)
 }
 
 pub fn tie(caller: &Caller<'_>, id: ObjectId, anchor: ObjectId) -> Result<()> {
@@ -106,7 +86,7 @@ pub fn tie(caller: &Caller<'_>, id: ObjectId, anchor: ObjectId) -> Result<()> {
 
 /// Finds hidden objects too, which could otherwise never be let go.
 pub fn untie(caller: &Caller<'_>, id: ObjectId, anchor: ObjectId) -> Result<()> {
-    object::find(id)?.untie_from(&*caller.find_with(anchor, Protection::WRITE)?)
+    object::find(id)?.untie_from(&caller.find_with(anchor, Protection::WRITE)?)
 }
 
 fn pages(offset: u64, length: u64) -> Result<Range<u32>> {
@@ -122,6 +102,7 @@ pub fn range(caller: &Caller<'_>, id: ObjectId, spec: u64) -> Result<()> {
     match operation {
         _ if range.is_empty() => Ok(()),
         RangeOperation::Protect => object.protect(range, protection),
+        RangeOperation::Allocate => object.allocate(caller.thread, range),
         RangeOperation::Discard => object.discard(range),
         RangeOperation::Reset => object.reset(range, protection),
         RangeOperation::AliasShared | RangeOperation::AliasPrivate => {
@@ -143,16 +124,42 @@ pub fn stat(caller: &Caller<'_>, id: ObjectId, output: u64, room: u64) -> Result
 
 pub fn update(caller: &Caller<'_>, id: ObjectId, settings: u64) -> Result<()> {
     let settings = check_settings(caller.read(settings)?)?;
-    caller.find_owned(id).map(|object| object.update(settings))
+    caller.find_owned(id)?.update(settings)
+}
+
+/// Writes as many items as there is room for, and returns how many.
+fn write_list<T: IntoBytes + Immutable>(
+    caller: &Caller<'_>,
+    output: u64,
+    room: u64,
+    items: impl Iterator<Item = Result<T>>,
+) -> Result<u64> {
+    items.take(room.min(LIST_BATCH) as usize).try_fold(0, |count: u64, item| {
+        caller.write(output.saturating_add(count * size_of::<T>() as u64), &item?).map(|()| count + 1)
+    })
 }
 
 pub fn list(caller: &Caller<'_>, after: ObjectId, output: u64, room: u64) -> Result<u64> {
     caller.check_root()?;
     let ids = core::iter::successors(object::next_after(after), |&id| object::next_after(id));
-    ids.filter(|&id| caller.find(id).is_ok()).take(room.min(LIST_BATCH) as usize).try_fold(
-        0,
-        |count: u64, id| {
-            caller.write(output.saturating_add(count * size_of::<ObjectId>() as u64), &id).map(|()| count + 1)
-        },
-    )
+    let found = ids.map(|id| caller.find(id).map(|_| id)).filter(|found| *found != Err(Error::NoSuchObject));
+    write_list(caller, output, room, found)
+}
+
+pub fn tied(caller: &Caller<'_>, anchor: ObjectId, after: ObjectId, output: u64, room: u64) -> Result<u64> {
+    let anchor = caller.find_with(anchor, Protection::READ)?;
+    let ties = core::iter::successors(anchor.next_tied(after), |tie| anchor.next_tied(tie.id));
+    write_list(caller, output, room, ties.map(Ok))
+}
+
+pub fn seek(caller: &Caller<'_>, id: ObjectId, offset: u64) -> Result<u64> {
+    Ok(caller.find_with(id, Protection::READ)?.seek(offset)?.unwrap_or(OBJECT_SIZE))
+}
+
+pub fn sync(caller: &Caller<'_>, id: ObjectId, offset: u64, length: u64) -> Result<()> {
+    require(is_inside(offset, length))?;
+    match id.some() {
+        Some(id) => caller.find_with(id, Protection::READ)?.sync(caller.thread, offset..offset + length),
+        None => object::sync_all(caller.thread),
+    }
 }

@@ -14,7 +14,10 @@ const IO_BYTES: usize = 1024;
 pub fn info(caller: &Caller<'_>, output: u64, room: u64, flags: u64) -> Result<u64> {
     let free_frames = if flags!(InfoFlags, flags, InfoFlags::all())?.contains(InfoFlags::TRIM) {
         caller.check_root()?;
-        translation::trim(pools::free_frames)
+        translation::trim(|| {
+            object::store::unload_idle();
+            pools::free_frames()
+        })
     } else {
         pools::free_frames()
     };
@@ -33,6 +36,7 @@ pub fn info(caller: &Caller<'_>, output: u64, room: u64, flags: u64) -> Result<u
         ..SystemInfo::default()
     };
     translation::describe(&mut info);
+    object::store::describe(&mut info);
     caller.write_record(output, room, &info)
 }
 
@@ -63,6 +67,7 @@ pub fn io(caller: &Caller<'_>, channel: u64, operation: u64, address: u64, lengt
 
 pub fn power_off(caller: &Caller<'_>) -> Result<()> {
     caller.check_root()?;
+    object::sync_all(caller.thread)?;
     acpi::power_off();
     Err(Error::NotFound)
 }

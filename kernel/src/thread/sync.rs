@@ -143,6 +143,10 @@ pub fn wake_object(object: Key) {
     wake_range(object, 0..=u64::MAX, u64::MAX);
 }
 
+pub fn has_sleepers(object: Key) -> bool {
+    bucket(object).sleepers.range(((object, 0), 0)..=((object, u64::MAX), u64::MAX)).next().is_some()
+}
+
 /// The name of the word at `offset`, on the page that holds it.
 pub fn word_on(page: &Page<'_>, offset: u64) -> Word {
     (page.object, page.offset + offset % PAGE_SIZE)

@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 
-use licorice_abi::{Cause, EntryFlags, ObjectFlags, PAGE_SIZE, Protection, ViewEntry};
+use licorice_abi::{Cause, EntryFlags, Error, ObjectFlags, PAGE_SIZE, Protection, ViewEntry};
 
 use super::{Home, View};
 use crate::context::Context;
@@ -51,7 +51,9 @@ impl View<'_> {
             home.holds.find(entry.id)
         };
         let object = held.map_or_else(|| object::find(entry.id), |(object, _)| Ok(Arc::clone(object)));
-        let object = object.map_err(|_| Cause::NoSuchObject)?;
+        let object = object.map_err(|error| {
+            if error == Error::OutOfMemory { Cause::OutOfMemory } else { Cause::NoSuchObject }
+        })?;
 
         let epoch = object.cache.epoch();
         if object.has_ended() || held.is_none() && object.record().flags.contains(ObjectFlags::HIDDEN) {

@@ -46,7 +46,7 @@ impl View<'_> {
         let entries = ViewEntry::offset(0)..ViewEntry::offset(SLOT_COUNT);
         let mut from = entries.start;
         while let Some(offset) =
-            self.object.next_resident(from).filter(|offset| entries.contains(offset) && !copies.is_empty())
+            self.object.seek(from)?.filter(|offset| entries.contains(offset) && !copies.is_empty())
         {
             let mut found = [None; ENTRIES_PER_PAGE];
             self.object.with_page(offset, Access::KERNEL_READ, |page| {

@@ -1,0 +1,172 @@
+//! The mounted store, and the persistent objects that are *loaded*: those that have an [`Object`] just now.
+//!
+//! An object is loaded when its ID is looked up, and unloaded once it is idle. One that is not loaded is never
+//! garbage, and has no volatile state: no hold, mapping, sleeper, grant, range protection or volatile tie.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use core::ops::{Bound, Range};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use licorice_abi::{Error, Kind, MARK_COUNTS_OFFSET, ObjectFlags, ObjectId, SystemInfo};
+use licorice_store::{Device, Store, frame_address};
+use spin::Once;
+
+use super::{Kept, Key, Object, Record, Role};
+use crate::arch::acpi::Machine;
+use crate::lock::{Guard, Lock};
+use crate::memory::{Nvm, admit};
+use crate::stop::cannot_boot;
+use crate::thread::sync;
+
+/// So many objects stay loaded even if they are idle.
+const RETAINED: usize = 128;
+/// How many loaded objects are looked at for each one that may have become idle.
+const SWEEP_RATE: usize = 4;
+
+pub(super) struct Mounted {
+    pub store: Store<Nvm>,
+    loaded: BTreeMap<ObjectId, Arc<Object>>,
+    /// Where the sweep for idle objects goes on.
+    hand: ObjectId,
+    /// The leaves of pages that a CPU's cache may have newer bytes of, by their first page.
+    pub exposed: BTreeSet<(ObjectId, u32)>,
+}
+
+static MOUNTED: Once<Lock<Mounted>> = Once::new();
+/// How many objects may have become idle since the last sweep.
+static SUSPECTS: AtomicUsize = AtomicUsize::new(0);
+
+/// Mounts the store, if the machine has persistent memory.
+pub fn mount(machine: &Machine, is_required: bool) {
+    let Some(device) = Nvm::find(machine) else {
+        if is_required {
+            cannot_boot!("store: missing: the firmware's NFIT names no persistent memory");
+        }
+        return;
+    };
+    let store = Store::mount_or_format(device, crate::random::object_id())
+        .unwrap_or_else(|refusal| cannot_boot!("store: {refusal}"));
+    let (size, free) = (store.frames() >> 8, store.free_frames() >> 8);
+    crate::log!("store: {size} MiB; free: {free} MiB; objects: {}", store.object_count());
+    let (loaded, hand, exposed) = Default::default();
+    MOUNTED.call_once(|| Lock::new(Mounted { store, loaded, hand, exposed }));
+}
+
+pub(super) fn lock() -> Result<Guard<'static, Mounted>, Error> {
+    MOUNTED.get().map(Lock::lock).ok_or(Error::NoStore)
+}
+
+pub fn describe(info: &mut SystemInfo) {
+    if let Ok(Mounted { store, .. }) = lock().as_deref() {
+        (info.store_root, info.store_objects) = (store.root(), store.object_count() as u64);
+        (info.store_frames, info.store_free_frames) = (store.frames().into(), store.free_frames().into());
+    }
+}
+
+pub(super) fn find(id: ObjectId) -> Result<Arc<Object>, Error> {
+    let mut mounted = lock().map_err(|_| Error::NoSuchObject)?;
+    if let Some(object) = mounted.loaded.get(&id) {
+        return Ok(Arc::clone(object));
+    }
+    let record = mounted.store.object(id)?.record;
+    admit()?;
+    // Nothing holds it, whatever the counts said when the power went.
+    if record.flags.contains(ObjectFlags::COUNT_MARKS)
+        && let Some(frame) = mounted.store.frame_of(id, 0)
+    {
+        mounted.store.device_mut().write(frame_address(frame) + MARK_COUNTS_OFFSET, &[0; 16]);
+    }
+    Ok(Arc::clone(&mounted.load(id, record)))
+}
+
+pub(super) fn suspect_idle() {
+    SUSPECTS.fetch_add(1, Relaxed);
+}
+
+/// Unloads some idle objects, in proportion to how many there may be.
+pub(super) fn sweep() {
+    if SUSPECTS.load(Relaxed) == 0 {
+        return;
+    }
+    let Ok(mut mounted) = lock() else { return };
+    let Mounted { loaded, hand, .. } = &mut *mounted;
+    for _ in 0..loaded.len().min(SWEEP_RATE * SUSPECTS.swap(0, Relaxed)) {
+        if loaded.len() <= RETAINED {
+            break;
+        }
+        match loaded.range_mut((Bound::Excluded(*hand), Bound::Unbounded)).next() {
+            Some((&id, object)) => {
+                *hand = id;
+                if is_idle(object) {
+                    loaded.remove(&id);
+                }
+            }
+            None => *hand = ObjectId::NONE,
+        }
+    }
+}
+
+/// Unloads every idle object.
+pub fn unload_idle() {
+    if let Ok(mut mounted) = lock() {
+        mounted.loaded.retain(|_, object| !is_idle(object));
+    }
+}
+
+/// Whether loading the object again would give the same. The store is locked, so no new reference can appear.
+fn is_idle(object: &mut Arc<Object>) -> bool {
+    Arc::get_mut(object).is_some_and(|object| {
+        let has_null_page = object.record.get_mut().flags.contains(ObjectFlags::NULL_PAGE);
+        // A view has holds and tables. There are few of them, so they stay.
+        matches!(object.role, Role::Data)
+            && Arc::strong_count(&object.cache) == 1
+            && object.grantees.get_mut().is_empty()
+            && object.life.is_kept_by_store()
+            && object.ties.keeps_nothing()
+            && object.memory.get_mut().has_initial_spans(has_null_page)
+            && !sync::has_sleepers(object.key)
+    })
+}
+
+/// The keys in [`Mounted::exposed`] of one object.
+fn leaves_of(id: ObjectId) -> Range<(ObjectId, u32)> {
+    (id, 0)..(id, u32::MAX)
+}
+
+impl Mounted {
+    /// Makes the `Object` for a stored object that has none.
+    pub fn load(&mut self, id: ObjectId, stored: licorice_store::Record) -> Kept {
+        let key = Key::new();
+        let role = if stored.kind == Kind::View { crate::view::role(key, None) } else { Role::Data };
+        let object =
+            Object::assemble(id, key, Record::new(stored.owner, stored.settings, stored.flags), role);
+        self.follow(&object);
+        self.loaded.insert(id, Arc::clone(&object));
+        object
+    }
+
+    pub fn is_loaded(&self, id: ObjectId) -> bool {
+        self.loaded.contains_key(&id)
+    }
+
+    /// Must follow each change that may make an object garbage, or keep it from being so.
+    pub fn follow(&self, object: &Kept) {
+        object.set_kept_by_store(self.store.object(object.id).is_ok_and(|stored| !stored.is_garbage()));
+    }
+
+    /// Frees an object that has ended, and what only it kept.
+    pub fn collect(&mut self, id: ObjectId) {
+        let Self { store, loaded, exposed, .. } = self;
+        loaded.remove(&id);
+        store.collect(id, |garbage| {
+            let object = loaded.get(&garbage);
+            match object {
+                Some(object) => object.set_kept_by_store(false),
+                None => exposed.extract_if(leaves_of(garbage), |_| true).for_each(drop),
+            }
+            object.is_some()
+        });
+    }
+}

@@ -1,0 +1,86 @@
+//! Ties: counted claims by which one object keeps another.
+//!
+//! A tie between two persistent objects is in the store. Any other is in its anchor's `Object`, and so ends with the
+//! power, as one of its two objects does.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use core::ops::Bound;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use licorice_abi::{Error, ObjectId, Tie};
+
+use super::{Kept, Object, store};
+use crate::lock::Lock;
+use crate::memory::admit;
+
+/// An object's volatile ties.
+#[derive(Default)]
+pub(super) struct Ties {
+    /// How many keep this object.
+    count: AtomicU64,
+    /// The objects tied to this one, each with its number of ties.
+    tied: Lock<BTreeMap<ObjectId, (Kept, u64)>>,
+}
+
+impl Ties {
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+
+    pub fn keeps_nothing(&mut self) -> bool {
+        self.tied.get_mut().is_empty()
+    }
+
+    /// Lets go of the objects tied to one that has ended.
+    pub fn end(&self) {
+        for (object, count) in core::mem::take(&mut *self.tied.lock()).into_values() {
+            object.ties.count.fetch_sub(count, Relaxed);
+        }
+    }
+}
+
+impl Object {
+    pub fn tie_to(self: &Arc<Self>, anchor: &Arc<Self>) -> Result<(), Error> {
+        if self.key == anchor.key {
+            return Err(Error::InvalidArgument);
+        }
+        admit()?;
+        let (object, anchor) = (self.keep()?, anchor.keep()?);
+        if self.is_persistent && anchor.is_persistent {
+            let mut mounted = store::lock()?;
+            return mounted.store.tie(self.id, anchor.id).map(|()| mounted.follow(&object));
+        }
+        let mut tied = anchor.ties.tied.lock();
+        tied.entry(self.id).or_insert((object, 0)).1 += 1;
+        self.ties.count.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    pub fn untie_from(self: &Arc<Self>, anchor: &Arc<Self>) -> Result<(), Error> {
+        let (object, anchor) = (self.keep()?, anchor.keep()?);
+        if self.is_persistent && anchor.is_persistent {
+            let mut mounted = store::lock()?;
+            return mounted.store.untie(self.id, anchor.id).map(|()| mounted.follow(&object));
+        }
+        let mut tied = anchor.ties.tied.lock();
+        let (_, count) = tied.get_mut(&self.id).ok_or(Error::NotFound)?;
+        *count -= 1;
+        if *count == 0 {
+            tied.remove(&self.id);
+        }
+        self.ties.count.fetch_sub(1, Relaxed);
+        Ok(())
+    }
+
+    /// Of the objects tied to this one, that with the lowest ID above `after`.
+    pub fn next_tied(&self, after: ObjectId) -> Option<Tie> {
+        let tied = self.ties.tied.lock();
+        let volatile = tied.range((Bound::Excluded(after), Bound::Unbounded)).next();
+        let volatile = volatile.map(|(&id, &(_, count))| Tie { id, count });
+        let stored =
+            self.is_persistent.then(|| store::lock().ok()?.store.tied(self.id, after).next()).flatten();
+        volatile.into_iter().chain(stored).min_by_key(|tie| tie.id)
+    }
+}
