@@ -46,7 +46,11 @@ pub fn barrier(medium: Medium) -> Result<()> {
         Medium::Volatile => core::sync::atomic::compiler_fence(SeqCst),
         // SAFETY: it only orders stores.
         Medium::Nvm => unsafe { asm!("sfence", options(nostack, preserves_flags)) },
-        _ => return hosted().map_or(Ok(()), |backend| backend.barrier(Location::caller())),
+        _ => {
+            // A closure would report its own line.
+            let site = Location::caller();
+            return hosted().map_or(Ok(()), |backend| backend.barrier(site));
+        }
     }
     Ok(())
 }

@@ -143,6 +143,7 @@ pub fn object_list(after: ObjectId, ids: &mut [ObjectId]) -> Result<usize> {
 }
 
 /// Makes what has been stored in a range of an object durable. The ID zero stands for every persistent object.
+#[track_caller]
 pub fn object_sync(id: ObjectId, range: Range<u64>) -> Result<()> {
     let length = range.end.saturating_sub(range.start);
     divert!(sync(id, range));

@@ -40,6 +40,7 @@ pub unsafe trait Backend: Sync {
     fn tied(&self, anchor: ObjectId, after: ObjectId, ties: &mut [Tie]) -> Result<usize>;
     fn range(&self, id: ObjectId, spec: &RangeSpec) -> Result<()>;
     fn seek(&self, id: ObjectId, offset: u64) -> Result<Option<u64>>;
+    #[track_caller]
     fn sync(&self, id: ObjectId, range: Range<u64>) -> Result<()>;
     fn stat(&self, id: ObjectId) -> Result<ObjectInfo>;
     fn update(&self, id: ObjectId, settings: &Settings) -> Result<()>;

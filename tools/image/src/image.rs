@@ -1,0 +1,178 @@
+//! Opening, checking, growing and closing an image.
+
+use std::cell::Cell;
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use licorice_abi::{ObjectId, PAGE_SIZE};
+use licorice_store::{MAX_SIZE, MIN_SIZE, Store};
+
+use crate::backend;
+use crate::error::Error;
+use crate::machine::{self, Census, Machine};
+use crate::medium::Medium;
+use crate::memory::Memory;
+use crate::random::Random;
+use crate::trace::{Detail, Event, Trace};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The file never changes. Writes, such as those of recovery, succeed and last until the image is closed.
+    Read,
+    /// A blank image is formatted.
+    Write,
+}
+
+/// The image that libtwz works on. Drop every mapping and handle before it.
+///
+/// A process has one at a time: a thread that opens another waits until this one is closed.
+pub struct Image {
+    was_recovered: bool,
+    _turn: MutexGuard<'static, ()>,
+}
+
+thread_local!(static HAS_TURN: Cell<bool> = const { Cell::new(false) });
+
+fn check_size(size: u64, least: u64) -> Result<(), Error> {
+    let is_good = size.is_multiple_of(PAGE_SIZE) && (least..=MAX_SIZE).contains(&size);
+    if is_good { Ok(()) } else { Err(Error::BadSize { least, most: MAX_SIZE }) }
+}
+
+impl Image {
+    /// Takes the file's `flock`, which readers share, and mounts its store.
+    pub fn open(path: impl AsRef<Path>, access: Access) -> Result<Self, Error> {
+        // Opening a FIFO would wait for its other end.
+        let mut options = File::options();
+        Self::of_file(
+            options.read(true).write(access == Access::Write).custom_flags(libc::O_NONBLOCK).open(path)?,
+            access,
+        )
+    }
+
+    /// Makes and formats a sparse image where there is no file yet.
+    pub fn create(path: impl AsRef<Path>, size: u64) -> Result<Self, Error> {
+        check_size(size, MIN_SIZE)?;
+        let file = File::create_new(path)?;
+        file.set_len(size)?;
+        Self::of_file(file, Access::Write)
+    }
+
+    fn of_file(file: File, access: Access) -> Result<Self, Error> {
+        if !file.metadata()?.is_file() {
+            return Err(Error::NotAFile);
+        }
+        let locked = if access == Access::Write { file.try_lock() } else { file.try_lock_shared() };
+        locked.map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse,
+            TryLockError::Error(error) => Error::Io(error),
+        })?;
+        let medium = match access {
+            Access::Read => Medium::over(Memory::of(file, false)?)?,
+            Access::Write => Medium::new(Arc::new(Memory::of(file, true)?), u64::MAX, Detail::Nothing),
+        };
+        Self::mount(medium, Random::system()?)
+    }
+
+    /// Boots a simulated machine on the first `size` bytes of `memory`. All its IDs and tokens follow from `seed`.
+    pub fn simulate(memory: &Arc<Memory>, size: u64, seed: u64, detail: Detail) -> Result<Self, Error> {
+        Self::mount(
+            Medium::new(Arc::clone(memory), size, detail),
+            Random::Seeded(fastrand::Rng::with_seed(seed)),
+        )
+    }
+
+    fn mount(medium: Medium, mut random: Random) -> Result<Self, Error> {
+        static TURN: Mutex<()> = Mutex::new(());
+        if HAS_TURN.get() {
+            return Err(Error::AlreadyOpen);
+        }
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let root = random.id()?;
+        let store =
+            if medium.has_overlay() { Store::mount(medium) } else { Store::mount_or_format(medium, root) }?;
+        let was_recovered = store.device().is_written && store.root() != root;
+        backend::install();
+        *machine::lock() = Some(Machine::new(store, random));
+        HAS_TURN.set(true);
+        Ok(Self { was_recovered, _turn: turn })
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Machine) -> T) -> T {
+        machine::with(work).expect("the image was closed when it failed to grow")
+    }
+
+    /// The object that the store was formatted with, which is /home.
+    pub fn root(&self) -> ObjectId {
+        self.with(|machine| machine.store.root())
+    }
+
+    /// Whether mounting had to finish a change or to collect garbage, as it does after a power cut.
+    pub fn was_recovered(&self) -> bool {
+        self.was_recovered
+    }
+
+    /// Reads and checks all the store's metadata again.
+    pub fn check(&self) -> Result<(), Error> {
+        Ok(self.with(|machine| machine.store.check())?)
+    }
+
+    /// Makes the store `size` bytes large, and its file too if that is shorter.
+    pub fn grow(&self, size: u64) -> Result<(), Error> {
+        self.with(|machine| {
+            // Growing mounts the store again, which would collect what only a hold keeps.
+            if machine.store.device().has_overlay() || machine.keeps_any() {
+                return Err(Error::CannotGrow);
+            }
+            check_size(size, u64::from(machine.store.frames()) * PAGE_SIZE)?;
+            Ok(machine.store.device_mut().extend(size)?)
+        })?;
+        let mut place = machine::lock();
+        *place = place.take().map(Machine::grow).transpose()?;
+        Ok(())
+    }
+
+    /// Writes the image to the host's disk, and unlocks it. Dropping it leaves the writing to the host.
+    pub fn close(self) -> Result<(), Error> {
+        self.with(|machine| {
+            let medium = machine.store.device();
+            Ok(if medium.has_overlay() { Ok(()) } else { medium.memory().file().sync_all() }?)
+        })
+    }
+
+    /// Every persistent object, hidden ones too.
+    pub fn census(&self) -> Census {
+        self.with(|machine| machine.census())
+    }
+
+    /// The persistent objects that would be left if the machine were booted again now.
+    pub fn survivors(&self) -> Census {
+        self.with(|machine| machine.survivors())
+    }
+
+    /// A copy of a simulated machine's medium.
+    pub fn words(&self) -> Vec<u64> {
+        self.with(|machine| machine.store.device().memory().words())
+    }
+
+    /// How many events the trace has.
+    pub fn event_count(&self) -> usize {
+        self.with(|machine| machine.store.device().trace.events.len())
+    }
+
+    /// Starts a new trace, and returns the events of the old one.
+    pub fn restart_trace(&self, detail: Detail) -> Vec<Event> {
+        self.with(|machine| {
+            machine.forget_all().expect("a page that stays writable would not be traced");
+            std::mem::replace(&mut machine.store.device_mut().trace, Trace::new(detail)).events
+        })
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        *machine::lock() = None;
+        HAS_TURN.set(false);
+    }
+}
