@@ -1,0 +1,17 @@
+//! The work that is cut. Each module lists its own scenarios.
+
+use crate::Scenario;
+
+mod counter;
+mod store;
+
+/// Cheap scenarios come first, since a dropped site is looked for in this order.
+const LISTS: &[&[Scenario]] = &[
+    // One list a line, so that additions merge.
+    counter::SCENARIOS,
+    store::SCENARIOS,
+];
+
+pub fn all() -> impl Iterator<Item = Scenario> {
+    LISTS.iter().copied().flatten().copied()
+}
