@@ -22,7 +22,7 @@ fn format(message: fmt::Arguments) -> Line {
 
 /// Writes to the system log, unless any process has done so with this `key` before.
 pub fn once(task: &mut Task, key: u64, message: fmt::Arguments) -> Result<()> {
-    let id = files::resolve_id(task, INBOX_PATH.to_bytes())?;
+    let id = files::resolve_id(task, INBOX_PATH.as_bytes())?;
     let mapping = Mapping::held(id, Hold::keeping(Protection::READ_WRITE))?;
     let inbox: &Inbox = mapping.at(INBOX_OFFSET);
     if inbox.first_time(key) {
