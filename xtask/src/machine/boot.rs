@@ -4,13 +4,14 @@
 //! so a time-out holds even while output is blocked.
 
 use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::Result;
 
-use super::kernel_log::{self, CANNOT_BOOT, PANIC};
+use super::kernel_log::{self, CANNOT_BOOT, PANIC, STORE_REFUSED};
 use super::plan::Attempt;
 use super::qemu::{Qemu, Stop};
 use super::{Ending, Job, Nvm, Options, Outcome, Output, link};
@@ -92,7 +93,12 @@ impl Boot<'_> {
                 Ending::Panicked(kernel_log::symbolize(&kernel_log::cut(&mut log, PANIC), &self.kernel.file))
             }
             (Stop::Other(status), ..) if status.code() == Some(CANNOT_BOOT_STATUS) => {
-                Ending::CannotBoot(kernel_log::cut(&mut log, CANNOT_BOOT))
+                match (kernel_log::cut(&mut log, CANNOT_BOOT), &self.options.nvm) {
+                    (reason, Some(nvm)) if reason.starts_with(STORE_REFUSED) => {
+                        Ending::StoreRefused(format!("{reason}\nxtask: {}", nvm.advice()))
+                    }
+                    (reason, _) => Ending::CannotBoot(reason),
+                }
             }
             _ if summary.output_closed => Ending::OutputClosed,
             (_, Some(Ending::Stalled), Some(status)) => {
@@ -107,7 +113,9 @@ impl Boot<'_> {
             (Stop::PoweredOff, None, status) => Ending::Exited(status.unwrap_or(0)),
             (Stop::Reset, None, _) => Ending::Reset,
             (Stop::Other(status), None, _) => {
-                Ending::QemuFailed(format!("QEMU ended ({status})\n{complaints}").trim_end().into())
+                let is_short_of_room = status.signal() == Some(libc::SIGBUS) && self.options.nvm.is_some();
+                let hint = if is_short_of_room { ". Is the host's disk too full for the image?" } else { "" };
+                Ending::QemuFailed(format!("QEMU ended ({status}){hint}\n{complaints}").trim_end().into())
             }
         };
         Ok(Outcome { ending, log, boot_time: watch.boot_time, problems: summary.problems })

@@ -10,6 +10,7 @@ use crate::host::{self, process, progress};
 
 pub const PANIC: &str = "kernel panic: ";
 pub const CANNOT_BOOT: &str = "cannot boot: ";
+pub const STORE_REFUSED: &str = "cannot boot: store: ";
 /// Starts a line that holds one return address, in hexadecimal.
 const FRAME: &str = "  at 0x";
 

@@ -90,7 +90,8 @@ pub fn run(
 
     let (last, earlier) = attempts.split_last().expect("there is at least one attempt");
     for (attempt, next) in earlier.iter().zip(&attempts[1..]) {
-        let outcome = boot.run(*attempt, Some(attempt.patience(size)), &mut output)?;
+        let patience = attempt.patience(size, options.nvm.as_deref().map_or(0, Nvm::size));
+        let outcome = boot.run(*attempt, Some(patience), &mut output)?;
         if outcome.boot_time.is_some() || !attempt.is_to_blame_for(&outcome.ending) {
             return Ok(outcome);
         }

@@ -94,6 +94,12 @@ impl Nvm {
         self.size
     }
 
+    /// What the user can do after the kernel has refused the image.
+    pub(super) fn advice(&self) -> String {
+        let name = self.path.as_deref().map_or("the image".into(), Path::to_string_lossy);
+        format!("{name} is unchanged. Move it away to start afresh, or add `--nvm FILE` or `--nvm none`")
+    }
+
     /// Plugs the image into `qemu`, whose machine must have a free memory slot.
     pub(super) fn attach(&self, qemu: &mut Command) {
         let (path, size) = (process::inherit_as_path(qemu, &self.file), self.size);

@@ -14,6 +14,8 @@ pub enum Ending {
     Panicked(String),
     /// The kernel's line that says why it cannot run on this machine.
     CannotBoot(String),
+    /// The kernel's line that says why it will not use the image, and what to do about it.
+    StoreRefused(String),
     TimedOut,
     /// The guest was not up in time, and there was something else to try.
     Stalled,
@@ -30,9 +32,10 @@ impl fmt::Display for Ending {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Exited(status) => write!(formatter, "the command ended with status {status}"),
-            Self::Panicked(text) | Self::CannotBoot(text) | Self::QemuFailed(text) => {
-                formatter.write_str(text)
-            }
+            Self::Panicked(text)
+            | Self::CannotBoot(text)
+            | Self::StoreRefused(text)
+            | Self::QemuFailed(text) => formatter.write_str(text),
             Self::TimedOut => formatter.write_str("timed out; the power is cut"),
             Self::Stalled => formatter.write_str("the guest did not come up in time"),
             Self::Reset => formatter.write_str("the machine reset itself (a triple fault?)"),
@@ -64,6 +67,7 @@ impl Outcome {
             Ending::OutputClosed => 128 + libc::SIGPIPE as u8,
             Ending::Panicked(_)
             | Ending::CannotBoot(_)
+            | Ending::StoreRefused(_)
             | Ending::Stalled
             | Ending::Reset
             | Ending::QemuFailed(_) => 125,
@@ -74,7 +78,10 @@ impl Outcome {
     /// end of the kernel's log where the machine failed.
     pub fn report(&self, with_log: bool) -> String {
         let mut lines = Vec::new();
-        let machine_failed = !matches!(self.ending, Ending::Exited(_) | Ending::Quit | Ending::OutputClosed);
+        let machine_failed = !matches!(
+            self.ending,
+            Ending::Exited(_) | Ending::StoreRefused(_) | Ending::Quit | Ending::OutputClosed
+        );
         if machine_failed && with_log && !self.log.is_empty() {
             let skipped = self.log.lines().count().saturating_sub(SHOWN_LINES);
             lines.push(format!("xtask: the {}kernel's log:", if skipped > 0 { "end of the " } else { "" }));
@@ -82,7 +89,9 @@ impl Outcome {
         }
         match &self.ending {
             Ending::Exited(_) | Ending::OutputClosed => {}
-            Ending::Panicked(text) | Ending::CannotBoot(text) => lines.push(text.clone()),
+            Ending::Panicked(text) | Ending::CannotBoot(text) | Ending::StoreRefused(text) => {
+                lines.push(text.clone())
+            }
             ending => lines.push(format!("xtask: {ending}")),
         }
         lines.extend(self.problems.iter().map(|problem| format!("xtask: {problem}")));

@@ -14,6 +14,8 @@ use crate::host::kvm::{Kvm, NoKvm};
 
 /// The least number of bytes of initrd that a working guest unpacks in a second.
 const UNPACK_RATE: u64 = 8 << 20;
+/// Likewise for a blank image, which the kernel reads whole before it formats it.
+const SCAN_RATE: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attempt {
@@ -25,8 +27,10 @@ pub struct Attempt {
 
 impl Attempt {
     /// How long to wait for the guest to come up, where there is something else to try.
-    pub fn patience(self, initrd_size: u64) -> Duration {
-        Duration::from_secs(if self.accel == Accel::Kvm { 10 } else { 30 } + initrd_size / UNPACK_RATE)
+    pub fn patience(self, initrd_size: u64, nvm_size: u64) -> Duration {
+        Duration::from_secs(
+            if self.accel == Accel::Kvm { 10 } else { 30 } + initrd_size / UNPACK_RATE + nvm_size / SCAN_RATE,
+        )
     }
 
     /// Whether another configuration might do better, after `ending` came before the guest was up.
@@ -35,7 +39,11 @@ impl Attempt {
             Ending::Stalled | Ending::Reset => true,
             // Under emulation these would only happen again, or else hide a fault in the kernel.
             Ending::Panicked(_) | Ending::CannotBoot(_) | Ending::QemuFailed(_) => self.accel == Accel::Kvm,
-            Ending::Exited(_) | Ending::TimedOut | Ending::Quit | Ending::OutputClosed => false,
+            Ending::Exited(_)
+            | Ending::StoreRefused(_)
+            | Ending::TimedOut
+            | Ending::Quit
+            | Ending::OutputClosed => false,
         }
     }
 }

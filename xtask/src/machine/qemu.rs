@@ -56,7 +56,9 @@ impl Qemu {
         }
 
         let translation = format!("translation={}", word(attempt.translation));
-        let command_line = [&[translation][..], &options.kernel_args].concat().join(" ");
+        // Should the firmware ever hide the image, /home must not quietly end with the run.
+        let store = format!("store={}", if options.nvm.is_some() { "required" } else { "auto" });
+        let command_line = [&[translation, store][..], &options.kernel_args].concat().join(" ");
         let cd_image;
         match options.boot {
             Boot::Direct => {
