@@ -38,6 +38,7 @@ pub use self::choice::{open, private};
 use self::failure::Failure;
 pub use self::names::Name;
 use self::session::Session;
+pub use self::session::is_formatted;
 use self::state::Record;
 use super::{Backend, sleep};
 use crate::name::Errno;

@@ -167,6 +167,11 @@ impl Session {
     }
 }
 
+/// Whether `path` is a directory of objects of any format, or has another program's version file.
+pub fn is_formatted(path: &Path) -> bool {
+    path.join(VERSION_FILE).metadata().is_ok_and(|status| status.len() > 0)
+}
+
 fn check_or_format(path: &Path, version: &File) -> Result<()> {
     let mut buffer = [0; 64];
     let length = version.read_at(&mut buffer, 0)?;
