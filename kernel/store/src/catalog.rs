@@ -80,8 +80,12 @@ impl FreeFrames {
     }
 
     pub fn give(&mut self, frame: u32) {
-        self.bitmap.give(frame as usize, 1);
-        self.count += 1;
+        self.give_run(frame..frame + 1);
+    }
+
+    pub fn give_run(&mut self, frames: Range<u32>) {
+        self.bitmap.give(frames.start as usize, frames.len());
+        self.count += frames.len() as u32;
     }
 }
 

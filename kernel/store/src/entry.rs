@@ -70,6 +70,7 @@ impl Entry {
         }
     }
 
+    #[inline]
     pub fn encode(self, frame: u32) -> u64 {
         let (kind, page, number) = match self {
             // Most entries are free, so their checksum is not worked out each time.

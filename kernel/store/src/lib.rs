@@ -24,6 +24,8 @@ mod refusal;
 mod scan;
 mod slot;
 mod superblock;
+#[cfg(test)]
+mod tests;
 
 pub use catalog::{Catalog, Stored};
 pub use device::{Device, frame_address};

@@ -3,6 +3,7 @@
 use alloc::collections::BTreeMap;
 
 use licorice_abi::{ObjectFlags, ObjectId};
+use zerocopy::IntoBytes;
 
 use crate::PAGES;
 use crate::catalog::{Catalog, Edge, FreeFrames, Shelf, Stored, page_keys};
@@ -11,6 +12,9 @@ use crate::entry::{Content, Entry, GROUP_FRAMES, SLOT_LIMIT, entry_address, tabl
 use crate::refusal::{Damage, Refusal};
 use crate::slot::{Image, SHELF_SLOTS, Slot, slot_address};
 use crate::superblock::{JOURNAL_ADDRESS, Superblock};
+
+/// How many entries are read at once.
+const BATCH: usize = 32;
 
 fn admit(device: &impl Device) -> Result<(), Refusal> {
     if device.admits(0) { Ok(()) } else { Err(Refusal::OutOfMemory) }
@@ -45,20 +49,40 @@ impl Catalog {
     }
 
     fn scan_tables(&mut self, device: &impl Device, is_committed: bool) -> Result<(), Refusal> {
-        for frame in 1..table_of(self.frames - 1) + GROUP_FRAMES {
-            let address = entry_address(frame);
-            let found = Entry::decode(device.load(address), frame)
-                .filter(|&entry| frame < self.frames || entry == Entry::Free)
-                .ok_or(Damage::Entry.at(address))?;
-            let entry = found.settled(is_committed);
-            self.was_cut |= entry != found;
-            match entry {
-                Entry::Free if frame < self.frames => self.free.give(frame),
-                Entry::Free | Entry::Table => {}
-                Entry::Used(content, _) => {
-                    admit(device)?;
-                    self.note_frame(frame, content).map_err(|damage| damage.at(address))?;
-                }
+        for first in (1..table_of(self.frames - 1) + GROUP_FRAMES).step_by(BATCH) {
+            let (frames, mut words) = (first..first + BATCH as u32, [0u64; BATCH]);
+            device.read(entry_address(first), words.as_mut_bytes());
+            let mut entries = frames.clone().zip(words);
+            // Most of a store is free, and each boot waits for this.
+            if frames.end <= self.frames
+                && first != table_of(first)
+                && entries.clone().all(|(frame, word)| word == Entry::Free.encode(frame))
+            {
+                self.free.give_run(frames);
+            } else {
+                entries.try_for_each(|(frame, word)| self.scan_entry(device, frame, word, is_committed))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn scan_entry(
+        &mut self,
+        device: &impl Device,
+        frame: u32,
+        word: u64,
+        is_committed: bool,
+    ) -> Result<(), Refusal> {
+        let found = Entry::decode(word, frame).filter(|&entry| frame < self.frames || entry == Entry::Free);
+        let found = found.ok_or_else(|| Damage::Entry.at(entry_address(frame)))?;
+        let entry = found.settled(is_committed);
+        self.was_cut |= entry != found;
+        match entry {
+            Entry::Free if frame < self.frames => self.free.give(frame),
+            Entry::Free | Entry::Table => {}
+            Entry::Used(content, _) => {
+                admit(device)?;
+                self.note_frame(frame, content).map_err(|damage| damage.at(entry_address(frame)))?;
             }
         }
         Ok(())
