@@ -1,27 +1,39 @@
 //! The standard library of Licorice: objects, and pointers that mean the same in every process.
 //!
 //! ```no_run
-//! use libtwz::{BaseType, IPtr, Invariant, Object};
+//! use libtwz::{BaseType, Cell, IPtr, Invariant, Object};
 //!
-//! #[derive(Invariant, BaseType)]
+//! #[derive(Default, Invariant, BaseType)]
+//! #[repr(C)]
+//! struct List {
+//!     length: Cell<u64>,
+//!     first: IPtr<Node>,
+//! }
+//!
+//! #[derive(Invariant)]
 //! #[repr(C)]
 //! struct Node {
 //!     value: u64,
 //!     next: IPtr<Node>,
 //! }
 //!
-//! let first = Object::create(Node { value: 1, next: IPtr::null() })?;
-//! let second = Object::create(Node { value: 2, next: IPtr::null() })?;
-//! first.base().next.store(second.base())?;
+//! let list = Object::open_or_create("/home/list", List::default)?;
 //!
-//! // Any process that opens `first.id()` can do this, wherever it maps the two objects.
-//! assert_eq!(first.base().next.load()?.map(|node| node.value), Some(2));
-//! # Ok::<(), libtwz::object::Error>(())
+//! // All of this happens or none of it, even if the power fails.
+//! list.tx(|tx| {
+//!     let value = list.length.update(tx, |length| length + 1)?;
+//!     let node = tx.alloc(&list.first, Node { value, next: IPtr::null() })?;
+//!     node.next.store(tx, list.first.load()?)?;
+//!     list.first.store(tx, node)
+//! })?;
+//!
+//! assert_eq!(list.first.load()?.map(|node| node.value), Some(list.length.get()));
+//! # Ok::<(), libtwz::Error>(())
 //! ```
 //!
 //! | module | job |
 //! |---|---|
-//! | [`object`] | typed objects and invariant pointers |
+//! | [`object`] | typed objects, invariant pointers and the FOT; [`Tx`] changes them |
 //! | [`name`] | paths for objects |
 //! | [`mapping`], [`view`] | raw objects, and the slots that they are mapped in |
 //! | [`event`], [`lock`], [`stream`] | waiting and talking between processes |
@@ -35,12 +47,17 @@
 #[cfg(target_os = "linux")]
 extern crate std;
 
+// Lets the derives, which name the crate, work inside it.
+extern crate self as libtwz;
+
 pub use licorice_abi as abi;
 
 #[doc(hidden)]
 pub mod backend;
 pub mod durable;
+mod error;
 pub mod event;
+mod heap;
 pub mod lock;
 pub mod log;
 pub mod mapping;
@@ -48,7 +65,12 @@ pub mod name;
 pub mod object;
 pub mod stream;
 pub mod sys;
+#[doc(hidden)]
+pub mod tx;
 pub mod view;
 
+pub use error::{Error, Result};
 pub use libtwz_derive::{BaseType, Invariant};
-pub use object::{BaseType, IPtr, Invariant, Object};
+pub use object::{BaseType, Cell, IPtr, Invariant, Object};
+#[doc(inline)]
+pub use tx::{Tx, transaction, try_transaction};

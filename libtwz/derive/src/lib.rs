@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, Expr, Fields, Member, Result, parse_macro_input, parse_quote};
 
-#[proc_macro_derive(Invariant)]
+#[proc_macro_derive(Invariant, attributes(twz))]
 pub fn derive_invariant(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     invariant(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
@@ -45,21 +45,28 @@ fn check_layout(input: &DeriveInput) -> Result<()> {
 }
 
 fn invariant(mut input: DeriveInput) -> Result<TokenStream> {
-    let checks: Vec<TokenStream> = (fields(&input)?.iter().map(|field| &field.ty))
-        .map(|kind| quote_spanned!(kind.span()=> may_live_in_an_object::<#kind>();))
+    let fields = fields(&input)?.clone();
+    // Naming each field's constants is also what makes the compiler check that the field is `Invariant`.
+    let traits: Vec<TokenStream> = (fields.iter().map(|field| &field.ty))
+        .map(|kind| quote_spanned!(kind.span()=> <#kind as ::libtwz::Invariant>))
         .collect();
+    let release = Overrides::read(&input)?.release;
+    let (has_release, release, members) = (release.is_some(), release.iter(), fields.members());
     check_layout(&input)?;
     input
         .generics
         .type_params_mut()
         .for_each(|parameter| parameter.bounds.push(parse_quote!(::libtwz::Invariant)));
     let (name, (parameters, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
-    // The checks are in a method, so that a field's type may say `Self`.
     Ok(quote! {
         unsafe impl #parameters ::libtwz::Invariant for #name #arguments #bounds {
-            fn __check_fields() {
-                fn may_live_in_an_object<Field: ::libtwz::Invariant>() {}
-                #(#checks)*
+            const HAS_ATOMICS: ::core::primitive::bool = false #(|| #traits::HAS_ATOMICS)*;
+            const OWNS: ::core::primitive::bool = #has_release #(|| #traits::OWNS)*;
+
+            fn release(&self, _tx: &::libtwz::Tx) -> ::libtwz::Result<()> {
+                #((#release)(self, _tx)?;)*
+                #(#traits::release(&self.#members, _tx)?;)*
+                ::core::result::Result::Ok(())
             }
         }
     })
@@ -71,6 +78,7 @@ struct Overrides {
     id: Option<Expr>,
     version: Option<Expr>,
     name: Option<Expr>,
+    release: Option<Expr>,
 }
 
 impl Overrides {
@@ -82,7 +90,8 @@ impl Overrides {
                     Some("id") => &mut overrides.id,
                     Some("version") => &mut overrides.version,
                     Some("name") => &mut overrides.name,
-                    _ => return Err(item.error("expected `id`, `version` or `name`")),
+                    Some("release") => &mut overrides.release,
+                    _ => return Err(item.error("expected `id`, `version`, `name` or `release`")),
                 };
                 place.replace(item.value()?.parse()?).map_or(Ok(()), |_| Err(item.error("this is set twice")))
             })?;

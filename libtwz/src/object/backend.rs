@@ -1,68 +1,92 @@
-//! Where typed objects come from: all that the typed layer asks of the kernel.
+//! Where typed objects come from: all that the typed layer asks of the kernel about them.
 //!
 //! Every mapping is under a hold, so neither a delete nor a change of rights can make a reference fault.
 
-use core::mem::ManuallyDrop;
+use licorice_abi::{
+    CopyRange, CreateSpec, Error as Refusal, Hold, Kind, Medium, ObjectFlags, ObjectId, PAGE_SIZE,
+    Protection, RangeOperation, RangeSpec, Settings,
+};
 
-use licorice_abi::{CreateSpec, Error as Refusal, Hold, Kind, ObjectFlags, ObjectId, Protection, Settings};
-
-use super::fot::Target;
-use super::layout::Metadata;
-use super::{Error, Result};
+use super::Description;
+use super::layout::METADATA;
+use super::region::{Region, Span};
 use crate::event::{sleep_while, wait_any};
 use crate::mapping::Mapping;
-use crate::sys;
-use crate::view::View;
+use crate::view::{View, held_entry};
+use crate::{Error, Result, sys};
 
-/// Creates an object of zeros, and returns its slot and its ID.
-pub(super) fn create(until_deleted: bool, default_rights: Protection) -> Result<(u32, ObjectId)> {
-    let lifetime = if until_deleted { ObjectFlags::empty() } else { ObjectFlags::DELETED };
-    let spec = CreateSpec {
-        flags: ObjectFlags::NULL_PAGE | lifetime,
-        settings: Settings { owner_rights: Protection::READ_WRITE, default_rights, ..Settings::default() },
-        hold: Hold::keeping(Protection::READ_WRITE),
-        ..CreateSpec::default()
-    };
-    let id = sys::object_create(&spec, &[])?;
-    match Mapping::of_entry(crate::view::held_entry(id, spec.hold)) {
-        Ok(mapping) => Ok((ManuallyDrop::new(mapping).slot(), id)),
-        Err(error) => {
-            // With no slot for it, nobody will ever learn its ID. This fails if it has ended already.
-            let _ = delete(id);
-            Err(error.into())
+/// An object in a slot of its own, which no handle owns yet.
+pub(crate) struct Mapped {
+    pub mapping: Mapping,
+    pub medium: Medium,
+}
+
+impl Mapped {
+    /// Creates an object of zeros, but for what `sources` copies in.
+    pub fn create(flags: ObjectFlags, default_rights: Protection, sources: &[CopyRange]) -> Result<Self> {
+        let spec = CreateSpec {
+            flags: flags | ObjectFlags::NULL_PAGE,
+            settings: Settings {
+                owner_rights: Protection::READ_WRITE,
+                default_rights,
+                ..Settings::default()
+            },
+            hold: Hold::keeping(Protection::READ_WRITE),
+            ..CreateSpec::default()
+        };
+        let id = sys::object_create(&spec, sources)?;
+        let mapped = Mapping::of_entry(held_entry(id, spec.hold)).map_err(Error::from).and_then(|mapping| {
+            let is_persistent = flags.contains(ObjectFlags::PERSISTENT);
+            let medium = if is_persistent { medium(sys::object_stat(id)?.medium) } else { Medium::Volatile };
+            Ok(Self { mapping, medium })
+        });
+        // Nobody will ever learn its ID. Deleting fails if it has ended already.
+        mapped.inspect_err(|_| _ = delete(id))
+    }
+
+    /// Maps a typed object with all of `protection`.
+    pub fn exactly(id: ObjectId, protection: Protection) -> Result<Self> {
+        Self::open(id, |_| protection)
+    }
+
+    /// Maps a typed object with as much of `protection` as the caller may have.
+    pub fn at_most(id: ObjectId, protection: Protection) -> Result<Self> {
+        Self::open(id, |rights| protection & rights | Protection::READ)
+    }
+
+    fn open(id: ObjectId, choose: impl FnOnce(Protection) -> Protection) -> Result<Self> {
+        let info = sys::object_stat(id)?;
+        if info.kind != Kind::Data as u32 || !info.flags.contains(ObjectFlags::NULL_PAGE) {
+            return Err(Error::NotTyped);
+        }
+        let mapping = Mapping::held(id, Hold::keeping(choose(info.caller_rights)))?;
+        let mapped = Self { mapping, medium: medium(info.medium) };
+        // A raw object may have its top page protected. The kernel reads it first, since that fails without a fault.
+        match wait_any(&[sleep_while(mapped.region().word(METADATA), 0)], 0) {
+            Ok(_) | Err(Refusal::TimedOut) => Description::read(mapped.region()).map(|_| mapped),
+            Err(Refusal::OutOfMemory) => Err(Refusal::OutOfMemory.into()),
+            Err(_) => Err(Error::NotTyped),
         }
     }
-}
 
-/// Maps a typed object with all of the requested protection, and returns its slot.
-pub(super) fn map(target: Target) -> Result<u32> {
-    map_with(target.id, |_| target.protection).map(|(slot, _)| slot)
-}
-
-/// Maps the target of a pointer with as much of the requested protection as the caller may have.
-pub(super) fn map_target(target: Target) -> Result<(u32, Protection)> {
-    map_with(target.id, |rights| target.protection & rights | Protection::READ)
-}
-
-fn map_with(id: ObjectId, choose: impl FnOnce(Protection) -> Protection) -> Result<(u32, Protection)> {
-    let info = sys::object_stat(id)?;
-    if info.kind != Kind::Data as u32 || !info.flags.contains(ObjectFlags::NULL_PAGE) {
-        return Err(Error::NotTyped);
+    /// Its bytes, for use while `self` lives.
+    pub fn region(&self) -> Region {
+        // SAFETY: the callers keep `self`, or hand its slot to a handle that they keep.
+        unsafe { Region::new(self.mapping.slot(), self.medium) }
     }
-    let protection = choose(info.caller_rights);
-    let mapping = Mapping::held(id, Hold::keeping(protection))?;
-    // SAFETY: the mapping outlives the reference.
-    let metadata = unsafe { Metadata::of(mapping.slot()) };
-    // A raw object may have its top page protected. The kernel reads it first, since that fails without a fault.
-    match wait_any(&[sleep_while(&metadata.magic, 0)], 0) {
-        Ok(_) | Err(Refusal::TimedOut) => metadata.describe()?,
-        Err(Refusal::OutOfMemory) => return Err(Refusal::OutOfMemory.into()),
-        Err(_) => return Err(Error::NotTyped),
-    };
-    Ok((ManuallyDrop::new(mapping).slot(), protection))
+
+    pub fn is_writable(&self) -> bool {
+        self.mapping.protection().contains(Protection::WRITE)
+    }
 }
 
-/// Frees a slot that this module returned, once no reference into it is left.
+/// A medium of a later kernel is served by the call that serves every medium.
+#[inline]
+pub(super) fn medium(number: u32) -> Medium {
+    Medium::from_number(number.into()).unwrap_or(Medium::Paged)
+}
+
+/// Frees a slot that a handle owned, once no reference into it is left.
 pub(super) fn unmap(slot: u32) {
     // SAFETY: the callers own the slot. It fails only if the program has unmapped the slot by hand.
     let _ = unsafe { View::own().unmap(slot) };
@@ -72,10 +96,24 @@ pub(super) fn delete(id: ObjectId) -> Result<()> {
     Ok(sys::object_delete(id, ObjectFlags::empty())?)
 }
 
-pub(super) fn tie(id: ObjectId, anchor: ObjectId) -> Result<()> {
-    Ok(sys::object_tie(id, anchor)?)
+/// Gives a frame to each page that `span` touches, so that a full store is an error now and not a fault later.
+pub(crate) fn back(id: ObjectId, span: Span) -> Result<()> {
+    let start = span.start / PAGE_SIZE * PAGE_SIZE;
+    change_pages(id, RangeOperation::Allocate, start, span.end.next_multiple_of(PAGE_SIZE))
 }
 
-pub(super) fn untie(id: ObjectId, anchor: ObjectId) -> Result<()> {
-    Ok(sys::object_untie(id, anchor)?)
+/// Frees the pages that lie wholly in `span`, which must hold nothing but a log that is no longer needed.
+pub(crate) fn discard(id: ObjectId, span: Span) -> Result<()> {
+    let end = span.end / PAGE_SIZE * PAGE_SIZE;
+    change_pages(id, RangeOperation::Discard, span.start.next_multiple_of(PAGE_SIZE), end)
+}
+
+fn change_pages(id: ObjectId, operation: RangeOperation, offset: u64, end: u64) -> Result<()> {
+    if offset >= end {
+        return Ok(());
+    }
+    let spec =
+        RangeSpec { operation: operation as u32, offset, length: end - offset, ..RangeSpec::default() };
+    // SAFETY: neither operation changes a protection, and zeros are valid for every type in an object.
+    Ok(unsafe { sys::object_range(id, &spec) }?)
 }

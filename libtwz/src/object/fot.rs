@@ -1,122 +1,151 @@
 //! The foreign object table: the entries that an object's pointers name their targets through.
 //!
-//! Adding an entry takes no lock. Each of its words changes once, from zero, and the flags come last. A writer goes
-//! through the table and completes the first entry whose words are all zero or already its own. So writers with the
-//! same target agree on one entry, and one that is killed leaves a part that the next can finish.
+//! Entries change only in transactions. One word of each, its seal, is a checksum of all that the entry says, and is
+//! stored last. So a cache compares one word, and a reader that meets an entry half changed can tell.
 
-use core::ptr::{from_ref, with_exposed_provenance};
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use licorice_abi::{ObjectId, Protection};
 
-use super::layout::{DATA_END, METADATA_OFFSET, Metadata};
-use super::{Error, Result};
+use super::layout::{FOT_END, FOT_FLOOR, FOT_LENGTH, mix};
+use super::region::{Region, Span};
+use super::target::{FotEntry, Name};
+use crate::tx::{Member, Writers};
+use crate::{Error, Result, heap};
 
+const ENTRY_SIZE: u64 = 32;
 /// The highest index. Index 0 has no entry: it stands for the object itself.
-pub(super) const CAPACITY: u32 = ((METADATA_OFFSET - DATA_END) / size_of::<Stored>() as u64) as u32;
+pub(super) const CAPACITY: u32 = ((FOT_END - FOT_FLOOR) / ENTRY_SIZE) as u32;
 
-/// Set in the flags of a complete entry. The bits below it are the requested protection, and an entry with any bit
-/// above it is of a kind that this library cannot follow.
+/// The flags, which are a seal's low byte. The bits below these two are the requested protection.
 const VALID: u64 = 8;
+const NAMED: u64 = 16;
+/// Which of an entry's four words is the seal.
+const SEAL: usize = 3;
 
-/// The target of the pointers that have one FOT index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FotEntry {
-    /// An object, by its ID.
-    #[non_exhaustive]
-    Id {
-        id: ObjectId,
-        /// The protection that loading such a pointer requests.
-        protection: Protection,
-    },
+/// A checked copy of an entry.
+pub(crate) struct Entry {
+    pub target: FotEntry,
+    /// The checksum of the metadata that the target must have, or zero for any.
+    pub base_type: u64,
+    pub seal: u64,
 }
 
-/// An object, and the protection to request for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Target {
-    pub id: ObjectId,
-    pub protection: Protection,
-}
-
-impl Target {
-    #[inline]
-    fn flags(self) -> u64 {
-        u64::from(self.protection.bits()) | VALID
+impl Entry {
+    pub fn new(target: FotEntry, base_type: u64) -> Self {
+        let seal = match target {
+            FotEntry::Id { id, protection } => seal(protection, VALID, [id.low, id.high, base_type]),
+            FotEntry::Name { ref name, resolver, protection } => {
+                let text = name.bytes().fold(name.len() as u64, |sum, byte| mix(sum, byte.into()));
+                seal(protection, VALID | NAMED, [text, resolver, base_type])
+            }
+        };
+        Self { target, base_type, seal }
     }
 }
 
-#[repr(C)]
-pub(super) struct Stored {
-    pub id: [AtomicU64; 2],
-    pub flags: AtomicU64,
-    /// Zero in an entry that holds an ID.
-    resolver: AtomicU64,
+#[inline]
+fn seal(protection: Protection, kind: u64, words: [u64; 3]) -> u64 {
+    let flags = u64::from(protection.bits()) | kind;
+    words.into_iter().fold(mix(0, flags), mix) << 8 | flags
+}
+
+/// The seal of the entry that a plain store of a pointer makes.
+#[inline]
+pub(super) fn seal_of_id(id: ObjectId, protection: Protection) -> u64 {
+    seal(protection, VALID, [id.low, id.high, 0])
+}
+
+#[inline]
+fn place(index: u64) -> Span {
+    Span::new(FOT_END - index * ENTRY_SIZE, ENTRY_SIZE)
 }
 
 /// The FOT of a mapped object.
 #[derive(Clone, Copy)]
-pub(super) struct Fot<'a>(&'a Metadata);
+pub(super) struct Fot(pub Region);
 
-impl<'a> Fot<'a> {
-    #[inline]
-    pub fn below(metadata: &'a Metadata) -> Self {
-        Self(metadata)
-    }
-
-    #[inline]
-    pub fn stored(self, index: u32) -> Option<&'a Stored> {
-        (1..=CAPACITY).contains(&index).then(|| {
-            let address = from_ref(self.0).addr() - index as usize * size_of::<Stored>();
-            // SAFETY: metadata exists only at the top of a mapped object, and the index keeps the entry between it
-            // and the data. Atomics are valid for any bytes.
-            unsafe { &*with_exposed_provenance(address) }
-        })
-    }
-
+impl Fot {
     /// The highest index in use.
-    pub fn length(self) -> u32 {
-        self.0.fot_length.load(Acquire).min(CAPACITY.into()) as u32
-    }
-
-    /// Whether entry `index` is complete and names `target`.
     #[inline]
-    pub fn names(self, index: u32, target: Target) -> bool {
-        self.stored(index).is_some_and(|stored| {
-            stored.flags.load(Acquire) == target.flags()
-                && stored.id[0].load(Relaxed) == target.id.low
-                && stored.id[1].load(Relaxed) == target.id.high
-        })
+    pub fn length(self) -> u32 {
+        self.0.get(FOT_LENGTH).min(CAPACITY.into()) as u32
     }
 
-    pub fn get(self, index: u32) -> Result<Target> {
-        let stored = self.stored(index).filter(|_| index <= self.length());
-        let target = stored.and_then(|stored| {
-            let protection = u32::try_from(stored.flags.load(Acquire) ^ VALID).ok()?;
-            let protection = Protection::from_bits(protection).filter(|it| it.contains(Protection::READ))?;
-            let id = ObjectId { low: stored.id[0].load(Relaxed), high: stored.id[1].load(Relaxed) }.some()?;
-            Some(Target { id, protection })
-        });
-        target.ok_or(Error::BadFotEntry(index))
+    /// The seal of an entry, whose index must be at most [`CAPACITY`].
+    #[inline]
+    pub fn seal(self, index: u64) -> u64 {
+        self.0.word(place(index).start + 8 * SEAL as u64).load(Acquire)
     }
 
-    /// The index of the entry for `target`, which is added if there is none. The object must be writable.
-    pub fn find_or_add(self, target: Target) -> Result<u32> {
-        let settle = |word: &AtomicU64, value: u64| match word.load(Acquire) {
-            0 => word.compare_exchange(0, value, AcqRel, Acquire).err().is_none_or(|found| found == value),
-            found => found == value,
+    fn words(self, index: u32) -> Result<[u64; 4]> {
+        let start = (1..=self.length()).contains(&index).then(|| place(index.into()).start);
+        let start = start.ok_or(Error::BadFotEntry(index))?;
+        Ok(core::array::from_fn(|word| self.0.get(start + 8 * word as u64)))
+    }
+
+    pub fn get(self, index: u32) -> Result<Entry> {
+        let [first, second, base_type, seal] = self.words(index)?;
+        let protection = Protection::from_bits_truncate(seal as u32) | Protection::READ;
+        let target = if seal & NAMED == 0 {
+            ObjectId { low: first, high: second }.some().map(|id| FotEntry::Id { id, protection })
+        } else {
+            self.name(Span::unpack(first)).map(|name| FotEntry::Name { name, resolver: second, protection })
         };
-        for index in 1..=CAPACITY {
-            let Some(stored) = self.stored(index) else { break };
-            if settle(&stored.id[0], target.id.low)
-                && settle(&stored.id[1], target.id.high)
-                && settle(&stored.flags, target.flags())
-            {
-                self.0.fot_length.fetch_max(index.into(), Release);
-                return Ok(index);
-            }
-        }
-        Err(Error::FotFull)
+        let entry = target.map(|target| Entry::new(target, base_type));
+        entry.filter(|entry| entry.seal == seal).ok_or(Error::BadFotEntry(index))
     }
+
+    fn name(self, span: Span) -> Option<Name> {
+        let mut buffer = [0; Name::CAPACITY];
+        let bytes = buffer.get_mut(..span.length() as usize).filter(|_| span.is_data())?;
+        bytes.iter_mut().zip(span.start..).for_each(|(byte, at)| *byte = self.0.byte(at).load(Relaxed));
+        Name::new(str::from_utf8(bytes).ok()?).ok()
+    }
+}
+
+/// The index of an entry like `entry` in the member's FOT, which is added if there is none.
+pub(super) fn find_or_add(member: Member<'_>, entry: &Entry) -> Result<u32> {
+    let fot = Fot(member.region);
+    if let Some(index) = (1..=fot.length()).rfind(|&index| fot.seal(index.into()) == entry.seal) {
+        return Ok(index);
+    }
+    let index = Some(fot.length() + 1).filter(|&index| index <= CAPACITY).ok_or(Error::FotFull)?;
+    let span = place(index.into());
+    if span.end.is_multiple_of(licorice_abi::PAGE_SIZE) {
+        super::backend::back(member.id(), span)?;
+    }
+    member.note_fresh(span, Writers::Transactions)?;
+    member.prepare(Span::word(FOT_LENGTH), Writers::Transactions)?;
+    write(member, span, entry)?;
+    member.region.set(FOT_LENGTH, index.into());
+    Ok(index)
+}
+
+/// Makes entry `index` name `target`. It goes on insisting on the type that it did.
+pub(super) fn replace(member: Member<'_>, index: u32, target: FotEntry) -> Result<()> {
+    let fot = Fot(member.region);
+    let old = fot.get(index)?;
+    if let FotEntry::Name { .. } = old.target {
+        heap::free(member, Span::unpack(fot.words(index)?[0]).start)?;
+    }
+    member.prepare(place(index.into()), Writers::Transactions)?;
+    write(member, place(index.into()), &Entry::new(target, old.base_type))
+}
+
+fn write(member: Member<'_>, place: Span, entry: &Entry) -> Result<()> {
+    let [first, second] = match &entry.target {
+        FotEntry::Id { id, .. } => [id.low, id.high],
+        FotEntry::Name { name, resolver, .. } => {
+            let text = heap::allocate(member, name.len() as u64, 1, Writers::Transactions)?;
+            (text.start..)
+                .zip(name.bytes())
+                .for_each(|(at, byte)| member.region.byte(at).store(byte, Relaxed));
+            [text.pack(), *resolver]
+        }
+    };
+    member.secure()?;
+    let words = [first, second, entry.base_type, entry.seal];
+    place.words().zip(words).for_each(|(offset, word)| member.region.set(offset, word));
+    Ok(())
 }

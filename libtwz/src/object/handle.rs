@@ -1,22 +1,26 @@
-//! Handles: creating, opening and deleting typed objects.
+//! Handles: what a program does with an open typed object.
 
 use core::fmt;
 use core::marker::PhantomData;
+use core::ops::Deref;
 use core::ptr::with_exposed_provenance_mut;
 
-use licorice_abi::{ObjectId, Protection, slot_address};
+use licorice_abi::{Medium, ObjectId, Protection};
 
-use super::fot::Target;
-use super::layout::{BASE_OFFSET, Metadata, fits};
-use super::{BaseType, Description, FotEntry, Result, backend, reached};
+use super::backend::{self, Mapped};
+use super::fot::Fot;
+use super::layout::BASE_OFFSET;
+use super::reached::{Pin, Reached};
+use super::{BaseType, Builder, Description, FotEntry, Invariant};
+use crate::heap::{self, Usage};
+use crate::{Error, Result, Tx, durable, name, sys, tx};
 
-/// An open object whose base is a `T`.
+/// An open object whose base is a `T`, to which it derefs.
 ///
 /// It keeps the object mapped and alive, and with it every object that is reached from it through pointers.
 /// Dropping it lets go of them all.
 pub struct Object<T> {
-    slot: u32,
-    id: ObjectId,
+    pin: Pin,
     base: PhantomData<fn() -> T>,
 }
 
@@ -24,61 +28,28 @@ pub struct Object<T> {
 #[derive(Debug)]
 pub enum Untyped {}
 
-/// The choices for a new object.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct Builder {
-    until_deleted: bool,
-    default_rights: Protection,
-}
-
-impl Builder {
-    /// An object that only its owner may use, and that lasts while a handle, a tie or a name keeps it.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Makes the object last until [`Object::delete`], even if nothing keeps it.
-    pub fn until_deleted(self) -> Self {
-        Self { until_deleted: true, ..self }
-    }
-
-    /// Gives every security context these rights.
-    pub fn default_rights(self, default_rights: Protection) -> Self {
-        Self { default_rights, ..self }
-    }
-
-    /// Creates the object, with `base` as its base.
-    pub fn create<T: BaseType>(self, base: T) -> Result<Object<T>> {
-        // SAFETY: the place is aligned, fits a `T`, and has no reference yet.
-        self.create_by(|place: *mut T| unsafe { place.write(base) })
-    }
-
-    /// Creates the object with a base of zeros, which takes no memory until it is used.
-    pub fn create_zeroed<T: BaseType>(self) -> Result<Object<T>> {
-        self.create_by(|_| {})
-    }
-
-    fn create_by<T: BaseType>(self, fill: impl FnOnce(*mut T)) -> Result<Object<T>> {
-        let (slot, id) = backend::create(self.until_deleted, self.default_rights)?;
-        let object = Object::owning(slot, Target { id, protection: Protection::READ_WRITE });
-        fill(object.as_ptr());
-        object.metadata().format::<T>();
-        Ok(object)
-    }
-}
-
 impl<T: BaseType> Object<T> {
-    /// Creates an object with the choices of [`Builder::new`].
+    /// Creates a volatile object with the choices of [`Builder::new`].
     pub fn create(base: T) -> Result<Self> {
         Builder::new().create(base)
     }
 
     /// Opens an object, if the caller has these rights to it and its base is a `T`. `READ` is implied.
+    ///
+    /// A transaction that was cut short in it is first finished or undone.
     pub fn open(id: ObjectId, protection: Protection) -> Result<Self> {
-        let object = Self::map(id, protection)?;
-        object.description()?.check::<T>()?;
-        Ok(object)
+        Object::open_as(id, protection, Some(&Description::of::<T>())).map(Self::assume)
+    }
+
+    /// [Opens](Self::open) the object at `path`.
+    pub fn open_path(path: impl AsRef<[u8]>, protection: Protection) -> Result<Self> {
+        Self::open(name::lookup(path)?, protection)
+    }
+
+    /// Opens the object at `path` for reading and writing. If there is none, creates it with the base that `make`
+    /// gives; it is then persistent if the path's folder is. See [`Builder::open_or_create`].
+    pub fn open_or_create(path: impl AsRef<[u8]>, make: impl FnOnce() -> T) -> Result<Self> {
+        Builder::new().open_or_create(path, make)
     }
 
     /// The base. Writing one of its atomics faults if the object was opened read-only.
@@ -88,78 +59,164 @@ impl<T: BaseType> Object<T> {
         unsafe { &*self.as_ptr() }
     }
 
-    /// The base's address, for writes that the caller answers for. The object's data runs from there to the offset
-    /// [`DATA_END`](super::DATA_END), and pointers may lead to any of it.
-    #[inline]
-    pub fn as_ptr(&self) -> *mut T {
-        const { assert!(fits::<T>(BASE_OFFSET), "a base cannot be aligned to more than a page") };
-        with_exposed_provenance_mut((slot_address(self.slot) + BASE_OFFSET) as usize)
+    /// Takes an object whose description was checked against `T`'s.
+    pub(super) fn assume(object: Object<Untyped>) -> Self {
+        Self::owning(object.pin)
     }
 }
 
 impl Object<Untyped> {
-    /// Opens a typed object of any type, to read its description and its FOT.
+    /// Opens a typed object of any type, to read its description and its FOT, and to check it.
     pub fn inspect(id: ObjectId) -> Result<Self> {
-        Self::map(id, Protection::READ)
+        Self::open_as(id, Protection::READ, None)
+    }
+
+    /// Opens an object whose base is as `expected` describes, or of any type.
+    #[doc(hidden)]
+    pub fn open_as(id: ObjectId, protection: Protection, expected: Option<&Description>) -> Result<Self> {
+        let mapped = Mapped::exactly(id, protection & Protection::all() | Protection::READ)?;
+        expected.map_or(Ok(()), |expected| Description::read(mapped.region())?.check(expected))?;
+        Pin::plant(mapped).map(Self::owning)
     }
 }
 
 impl<T> Object<T> {
-    fn map(id: ObjectId, protection: Protection) -> Result<Self> {
-        let target = Target { id, protection: protection & Protection::all() | Protection::READ };
-        Ok(Self::owning(backend::map(target)?, target))
-    }
-
-    fn owning(slot: u32, target: Target) -> Self {
-        reached::plant(slot, target);
-        Self { slot, id: target.id, base: PhantomData }
-    }
-
-    fn metadata(&self) -> &Metadata {
-        // SAFETY: the slot is mapped while `self` lives.
-        unsafe { Metadata::of(self.slot) }
+    pub(super) fn owning(pin: Pin) -> Self {
+        Self { pin, base: PhantomData }
     }
 
     pub fn id(&self) -> ObjectId {
-        self.id
+        self.pin.root().id()
+    }
+
+    /// Whether the object is in the store.
+    pub fn is_persistent(&self) -> bool {
+        self.pin.root().region().medium() != Medium::Volatile
+    }
+
+    /// The base's address, for accesses that the caller answers for.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut T {
+        with_exposed_provenance_mut(self.pin.root().region().address(BASE_OFFSET))
+    }
+
+    /// Locks the object and runs `body` as a transaction: when this returns `Ok`, all of its changes are durable, and
+    /// after an `Err`, a panic, a kill or a power cut, none is left. See [`Tx`].
+    ///
+    /// `body` runs once, unless it goes on to other objects and another thread gets in its way there.
+    #[inline]
+    pub fn tx<R>(&self, body: impl FnMut(&Tx) -> Result<R>) -> Result<R> {
+        self.try_tx(body)
+    }
+
+    /// [`Self::tx`] with an error type of the caller's.
+    #[inline]
+    pub fn try_tx<R, E: From<Error>>(
+        &self,
+        body: impl FnMut(&Tx) -> core::result::Result<R, E>,
+    ) -> core::result::Result<R, E> {
+        tx::run(Some(self.pin.root()), body)
+    }
+
+    /// Runs `body` until it has seen the object with no transaction under way in it, and returns that run's result.
+    ///
+    /// This needs no right to write. A run whose result is dropped may have seen anything, so `body` should do nothing
+    /// but read, and must not panic or loop for ever on values that contradict each other.
+    pub fn read<R>(&self, body: impl FnMut() -> Result<R>) -> Result<R> {
+        tx::read(self.pin.root(), body)?
+    }
+
+    /// Starts to make `place`, an atomic in this object say, durable. [`Self::barrier`] waits for it.
+    #[inline]
+    #[track_caller]
+    pub fn persist<P: Invariant>(&self, place: &P) -> Result<()> {
+        let home = Reached::containing(place)?;
+        if home.id() != self.id() {
+            return Err(Error::NotInObject);
+        }
+        Ok(durable::persist(home.region().medium(), durable::addresses(place))?)
+    }
+
+    /// Returns once all that this thread has passed to [`Self::persist`] is durable.
+    #[inline]
+    #[track_caller]
+    pub fn barrier(&self) -> Result<()> {
+        Ok(durable::barrier(self.pin.root().region().medium())?)
     }
 
     /// What the object's metadata says about its base.
     pub fn description(&self) -> Result<Description> {
-        self.metadata().describe()
+        Description::read(self.pin.root().region())
     }
 
     /// The entries of the object's FOT, each with its index.
     pub fn fot(&self) -> impl Iterator<Item = (u32, Result<FotEntry>)> {
-        let fot = self.metadata().fot();
-        let entry = |Target { id, protection }| FotEntry::Id { id, protection };
-        (1..=fot.length()).map(move |index| (index, fot.get(index).map(entry)))
+        let home = self.pin.root();
+        let indexes = 1..=Fot(home.region()).length();
+        indexes.map(move |index| (index, home.fot_entry(index).map(|entry| entry.target)))
+    }
+
+    /// Checks the metadata, the FOT and every record of the allocator, and says how much is allocated.
+    pub fn check(&self) -> Result<Usage> {
+        let region = self.pin.root().region();
+        self.read(|| {
+            Description::read(region)?;
+            (1..=Fot(region).length()).try_for_each(|index| Fot(region).get(index).map(drop))?;
+            heap::check(region)
+        })
+    }
+
+    /// Gives the object a name, which keeps it. Removing the name is like removing a file's.
+    pub fn link(&self, path: impl AsRef<[u8]>) -> Result<()> {
+        Ok(name::link(path, self.id())?)
     }
 
     /// Keeps this object alive for as long as `anchor` is. A pointer alone does not. Ties are counted.
     pub fn tie(&self, anchor: ObjectId) -> Result<()> {
-        backend::tie(self.id, anchor)
+        Ok(sys::object_tie(self.id(), anchor)?)
     }
 
     /// Undoes one [`Self::tie`].
     pub fn untie(&self, anchor: ObjectId) -> Result<()> {
-        backend::untie(self.id, anchor)
+        Ok(sys::object_untie(self.id(), anchor)?)
     }
 
     /// Lets the object end as soon as no handle, tie or name keeps it.
     pub fn delete(self) -> Result<()> {
-        backend::delete(self.id)
+        backend::delete(self.id())
     }
 }
 
-impl<T> Drop for Object<T> {
-    fn drop(&mut self) {
-        reached::clear(self.slot, &mut backend::unmap);
+/// The ID of the object that `place` is in.
+pub fn id_of<P: Invariant>(place: &P) -> Result<ObjectId> {
+    Reached::containing(place).map(Reached::id)
+}
+
+impl<T: BaseType> Deref for Object<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.base()
+    }
+}
+
+/// Lets [`IPtr::store`](super::IPtr::store) take a handle.
+impl<'a, T: BaseType> From<&'a Object<T>> for Option<&'a T> {
+    fn from(object: &'a Object<T>) -> Self {
+        Some(object.base())
+    }
+}
+
+/// Another handle to the same mapping. Nothing is unmapped until both are dropped.
+impl<T> Clone for Object<T> {
+    fn clone(&self) -> Self {
+        Self::owning(self.pin.root().pin())
     }
 }
 
 impl<T> fmt::Debug for Object<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Object({} in slot {})", self.id, self.slot)
+        write!(formatter, "Object({} in slot {})", self.id(), self.pin.root().slot())
     }
 }

@@ -4,20 +4,28 @@
 //! that object or, through its foreign object table (FOT), in others. Every object that is reached from a handle
 //! stays mapped and alive until that handle is dropped, which is why loading a pointer gives a plain reference.
 
-mod backend;
-mod error;
+pub(crate) mod backend;
+mod builder;
+mod cell;
 mod fot;
 mod handle;
-mod layout;
+pub(crate) mod layout;
 mod pointer;
-mod reached;
-#[cfg(test)]
-mod tests;
+pub(crate) mod reached;
+pub(crate) mod region;
+mod resolver;
+mod target;
 mod types;
 
-pub use error::{Error, Result};
-pub use fot::FotEntry;
-pub use handle::{Builder, Object, Untyped};
+pub use builder::Builder;
+pub use cell::Cell;
+pub use handle::{Object, Untyped, id_of};
 pub use layout::{BASE_OFFSET, DATA_END, Description};
 pub use pointer::IPtr;
+pub use resolver::Resolver;
+pub use target::{FotEntry, Name, Target};
 pub use types::{BaseType, Fingerprint, Invariant};
+
+pub use crate::heap::Usage;
+#[doc(no_inline)]
+pub use crate::{Error, Result};

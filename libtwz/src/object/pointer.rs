@@ -4,28 +4,36 @@ use core::fmt;
 use core::marker::{PhantomData, PhantomPinned};
 use core::ptr::{from_ref, with_exposed_provenance};
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use licorice_abi::{OBJECT_SIZE, Protection, slot_address};
+use licorice_abi::OBJECT_SIZE;
 
-use super::layout::fits;
+use super::fot::{self, Entry, Fot};
+use super::layout::{BASE_OFFSET, fits};
 use super::reached::Reached;
-use super::{Error, Invariant, Result};
+use super::{BaseType, Description, FotEntry, Invariant, Target};
+use crate::tx::{self, Member, Writers};
+use crate::{Error, Result, Tx};
 
 const OFFSET_BITS: u32 = 40;
+const OFFSET_MASK: u64 = (1 << OFFSET_BITS) - 1;
 
 /// A pointer, in an object, that leads to the same `T` in every process.
 ///
 /// It has a meaning only through the FOT of the object that it is in. So it cannot be copied or moved out, and one
-/// that is anywhere else is always null. Loads acquire and stores release, as on an atomic.
+/// that is anywhere else is always null. Loads acquire and stores release, as on an atomic. It does not own its
+/// target: freeing the value that holds it frees nothing more.
+#[doc = include_str!("confined.md")]
 #[repr(transparent)]
 pub struct IPtr<T> {
     bits: AtomicU64,
     target: PhantomData<(fn() -> T, PhantomPinned)>,
 }
 
-// SAFETY: it is one atomic word, and `load` checks its value.
-unsafe impl<T> Invariant for IPtr<T> {}
+// SAFETY: it is one word, which only transactions change, and `load` checks its value.
+unsafe impl<T> Invariant for IPtr<T> {
+    const HAS_ATOMICS: bool = false;
+}
 
 impl<T> IPtr<T> {
     /// A pointer to nothing. Zeroed memory is one too.
@@ -33,18 +41,66 @@ impl<T> IPtr<T> {
         Self { bits: AtomicU64::new(0), target: PhantomData }
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         self.bits.load(Acquire) == 0
     }
 
-    /// Makes the pointer null.
-    pub fn clear(&self) -> Result<()> {
-        self.writable_home().map(|_| self.bits.store(0, Release))
+    /// The FOT entry that it leads through, unless it is null or stays in its own object.
+    pub fn fot_index(&self) -> Option<u32> {
+        Some((self.bits.load(Acquire) >> OFFSET_BITS) as u32).filter(|&index| index != 0)
     }
 
-    fn writable_home(&self) -> Result<Reached<'_>> {
-        let home = Reached::containing(self)?;
-        if home.mapped().protection.contains(Protection::WRITE) { Ok(home) } else { Err(Error::ReadOnly) }
+    /// Makes it null.
+    #[inline]
+    pub fn clear(&self, tx: &Tx) -> Result<()> {
+        self.set(tx, 0)
+    }
+
+    /// Changes the FOT entry that it leads through, and so every pointer in its object that shares the entry.
+    ///
+    /// Their offsets stay. Every process sees the change at its next load.
+    pub fn retarget(&self, tx: &Tx, target: Target<'_>) -> Result<()> {
+        tx.claim(self)?;
+        tx.retarget(self, self.fot_index().unwrap_or(0), target)
+    }
+
+    /// Points at the base of `target`. Loading it fails unless `expected`, if given, describes that base.
+    #[doc(hidden)]
+    pub fn bind_as(&self, tx: &Tx, target: Target<'_>, expected: Option<&Description>) -> Result<()> {
+        let entry = Entry::new(target.entry()?, expected.map_or(0, Description::checksum));
+        let index = fot::find_or_add(self.prepare(tx)?, &entry)?;
+        self.set(tx, u64::from(index) << OFFSET_BITS | BASE_OFFSET)
+    }
+
+    /// Logs the pointer early, so that it shares a barrier with whatever is logged before it is set.
+    #[inline]
+    fn prepare<'a>(&self, tx: &'a Tx) -> Result<Member<'a>> {
+        let (member, span) = tx.locate(self)?;
+        member.prepare(span, Writers::Transactions).map(|()| member)
+    }
+
+    #[inline]
+    fn set(&self, tx: &Tx, bits: u64) -> Result<()> {
+        tx.open(self, Writers::Transactions)?;
+        self.bits.store(bits, Release);
+        Ok(())
+    }
+
+    /// The FOT index for a pointer from here to `other`.
+    fn index_of(&self, tx: &Tx, home: Reached<'_>, other: Reached<'_>) -> Result<u32> {
+        let (id, protection) = (other.id(), other.protection());
+        if id == home.id() {
+            return Ok(0);
+        }
+        let member = self.prepare(tx)?;
+        let (fot, hint) = (Fot(member.region), home.index_hint(other));
+        let guess = hint.load(Relaxed);
+        if (1..=fot.length()).contains(&guess) && fot.seal(guess.into()) == fot::seal_of_id(id, protection) {
+            return Ok(guess);
+        }
+        let index = fot::find_or_add(member, &Entry::new(FotEntry::Id { id, protection }, 0));
+        index.inspect(|&index| hint.store(index, Relaxed))
     }
 }
 
@@ -55,37 +111,91 @@ impl<T: Invariant> IPtr<T> {
     /// the caller may have. Later ones make no kernel call.
     #[inline]
     pub fn load(&self) -> Result<Option<&T>> {
-        let bits = self.bits.load(Acquire);
+        let (bits, here) = (self.bits.load(Acquire), from_ref(self).addr() as u64);
         // Only a pointer with index 0 is small enough to pass.
         let address = if fits::<T>(bits) {
-            from_ref(self).addr() as u64 & !(OBJECT_SIZE - 1) | bits
+            here & !(OBJECT_SIZE - 1) | bits
         } else if bits == 0 {
             return Ok(None);
         } else {
-            let offset = bits & ((1 << OFFSET_BITS) - 1);
+            let (index, offset) = (bits >> OFFSET_BITS, bits & OFFSET_MASK);
             if !fits::<T>(offset) {
                 return Err(Error::BadOffset);
             }
-            slot_address(Reached::containing(self)?.follow((bits >> OFFSET_BITS) as u32)?) | offset
+            // SAFETY: a pointer that is not null is in an object, whose handle `self` borrows.
+            match unsafe { Reached::in_slot((here / OBJECT_SIZE) as u32) }.cached(index) {
+                Some(object) => object + offset,
+                None => self.follow(index as u32)? + offset,
+            }
         };
-        // SAFETY: a pointer that is not null is in an object, so `self` borrows the handle that keeps both slots
-        // mapped. The place is aligned and within the data, and any bytes are a `T`.
+        // SAFETY: `self` borrows the handle that keeps both slots mapped. The place is aligned and within the data,
+        // and any bytes are a `T`.
         Ok(Some(unsafe { &*with_exposed_provenance(address as usize) }))
     }
 
-    /// Points at `target`, which must be in a typed object.
+    #[cold]
+    fn follow(&self, index: u32) -> Result<u64> {
+        Reached::containing(self)?.follow(index)
+    }
+
+    /// Points at `target`: a reference into a typed object, a handle, or an `Option` of a reference.
     ///
-    /// If that is another object, the FOT gets an entry for it unless it has one. The entry requests the protection
-    /// that `target` is mapped with. It does not keep the object alive: a tie does.
-    pub fn store(&self, target: &T) -> Result<()> {
-        let (home, other) = (self.writable_home()?, Reached::containing(target)?);
+    /// If the target is in another object, the FOT gets an entry for it unless it has one. The entry requests the
+    /// protection that `target` is mapped with. It does not keep the object alive: a tie does.
+    #[inline]
+    pub fn store<'t>(&self, tx: &Tx, target: impl Into<Option<&'t T>>) -> Result<()>
+    where
+        T: 't,
+    {
+        let Some(target) = target.into() else { return self.clear(tx) };
+        let (home, other) = (Reached::containing(self)?, Reached::containing(target)?);
         let offset = from_ref(target).addr() as u64 % OBJECT_SIZE;
         if !fits::<T>(offset) {
             return Err(Error::BadOffset);
         }
-        let index = if home.mapped().id == other.mapped().id { 0 } else { home.index_of(other)? };
-        self.bits.store(u64::from(index) << OFFSET_BITS | offset, Release);
-        Ok(())
+        let index = if home == other { 0 } else { self.index_of(tx, home, other)? };
+        self.set(tx, u64::from(index) << OFFSET_BITS | offset)
+    }
+
+    /// Allocates `value` in the pointer's own object and points at it, in one failure-atomic step.
+    ///
+    /// It is a transaction of its own, or part of the one that the thread is in. The old target is not freed.
+    pub fn alloc(&self, value: T) -> Result<&T> {
+        tx::run_once(Reached::containing(self)?, |tx| {
+            self.prepare(tx)?;
+            let target = tx.alloc(self, value)?;
+            self.set(tx, from_ref(target).addr() as u64 % OBJECT_SIZE).map(|()| target)
+        })
+    }
+
+    /// Frees the target, if there is one, and makes the pointer null, in one failure-atomic step.
+    ///
+    /// It is a transaction of its own, or part of the one that the thread is in.
+    pub fn free(&self) -> Result<()> {
+        tx::run(Some(Reached::containing(self)?), |tx| {
+            let Some(target) = self.load()? else { return Ok(()) };
+            self.prepare(tx)?;
+            tx.free(target)?;
+            self.clear(tx)
+        })
+    }
+}
+
+impl<T: BaseType> IPtr<T> {
+    /// Points at the base of `target`, which is looked for only when the pointer is loaded. Loading fails unless
+    /// that base is a `T`.
+    ///
+    /// A name is resolved once for each handle, at the first load.
+    pub fn bind(&self, tx: &Tx, target: Target<'_>) -> Result<()> {
+        self.bind_as(tx, target, Some(&Description::of::<T>()))
+    }
+}
+
+impl Tx {
+    /// Makes FOT entry `index`, of the object that `place` is in, name `target`. See [`IPtr::retarget`].
+    pub fn retarget<P: Invariant>(&self, place: &P, index: u32, target: Target<'_>) -> Result<()> {
+        let (entry, (member, _)) = (target.entry()?, self.locate(place)?);
+        self.nested(|_| fot::replace(member, index, entry))
     }
 }
 
@@ -98,6 +208,6 @@ impl<T> Default for IPtr<T> {
 impl<T> fmt::Debug for IPtr<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bits = self.bits.load(Acquire);
-        write!(formatter, "IPtr({}:{:#x})", bits >> OFFSET_BITS, bits & ((1 << OFFSET_BITS) - 1))
+        write!(formatter, "IPtr({}:{:#x})", bits >> OFFSET_BITS, bits & OFFSET_MASK)
     }
 }

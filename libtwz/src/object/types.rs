@@ -7,6 +7,7 @@ use core::sync::atomic::{
 use crate::event::Event;
 use crate::lock::Lock;
 use crate::stream::Stream;
+use crate::{Result, Tx};
 
 /// A type whose bytes mean the same in every process, so that it may live in an object.
 ///
@@ -65,9 +66,17 @@ use crate::stream::Stream;
     note = "use fixed-width numbers, `IPtr` in place of references and boxes, and structs that derive `Invariant`"
 )]
 pub unsafe trait Invariant: Sync {
-    /// Where the derive makes the compiler check each field. It is never called.
-    #[doc(hidden)]
-    fn __check_fields() {}
+    /// Whether any of its bytes may change outside a transaction. If none may, a commit can take one barrier less.
+    const HAS_ATOMICS: bool = true;
+    /// Whether [`Self::release`] has anything to do.
+    const OWNS: bool = false;
+
+    /// Frees what the value owns. [`Tx::free`] calls it, where other Rust values have their destructors called.
+    ///
+    /// Derived, it calls the function that `#[twz(release = ...)]` names, if any, and then releases each field.
+    fn release(&self, _tx: &Tx) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A type that can be the base of an object. Opening an object checks `ID`, `VERSION` and the size.
@@ -108,17 +117,38 @@ impl Fingerprint {
 }
 
 macro_rules! invariant {
-    ($($type:ty),*) => {$(
+    (has_atomics: $has_atomics:literal, $($type:ty),*) => {$(
         // SAFETY: it is one number, and any bytes are a number.
-        unsafe impl Invariant for $type {}
+        unsafe impl Invariant for $type {
+            const HAS_ATOMICS: bool = $has_atomics;
+        }
     )*};
 }
 
-invariant!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64);
-invariant!(AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicI8, AtomicI16, AtomicI32, AtomicI64);
-invariant!(Event, Lock, licorice_abi::ObjectId);
+invariant!(has_atomics: false, u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64);
+invariant!(has_atomics: false, licorice_abi::ObjectId);
+invariant!(has_atomics: true, AtomicU8, AtomicU16, AtomicU32, AtomicU64, Event, Lock);
+invariant!(has_atomics: true, AtomicI8, AtomicI16, AtomicI32, AtomicI64);
+
+// SAFETY: it has no bytes.
+unsafe impl Invariant for () {
+    const HAS_ATOMICS: bool = false;
+}
+
+// SAFETY: it has no bytes.
+unsafe impl<T: ?Sized + Sync> Invariant for core::marker::PhantomData<T> {
+    const HAS_ATOMICS: bool = false;
+}
 
 // SAFETY: an array is its elements.
-unsafe impl<T: Invariant, const N: usize> Invariant for [T; N] {}
+unsafe impl<T: Invariant, const N: usize> Invariant for [T; N] {
+    const HAS_ATOMICS: bool = T::HAS_ATOMICS;
+    const OWNS: bool = T::OWNS;
+
+    fn release(&self, tx: &Tx) -> Result<()> {
+        if T::OWNS { self.iter().try_for_each(|element| element.release(tx)) } else { Ok(()) }
+    }
+}
+
 // SAFETY: it is `repr(C)`, and holds only numbers and bytes.
 unsafe impl<const N: usize> Invariant for Stream<N> {}

@@ -38,12 +38,12 @@ fn build() -> Result<(), Box<dyn Error>> {
     for first in [10, 7, 4, 1] {
         let nodes = [0, 1, 2].map(|step| Node { value: first + step, next: IPtr::null() });
         let chunk = Object::create(Chunk { nodes })?;
-        let [a, b, c] = &chunk.base().nodes;
-        a.next.store(b)?;
-        b.next.store(c)?;
-        if let Some(rest) = chunks.last() {
-            c.next.store(&rest.base().nodes[0])?;
-        }
+        let [a, b, c] = &chunk.nodes;
+        chunk.tx(|tx| {
+            a.next.store(tx, b)?;
+            b.next.store(tx, c)?;
+            c.next.store(tx, chunks.last().map(|rest| &rest.nodes[0]))
+        })?;
         println!("builder: {:2} to {:2} in slot {}, object {}", a.value, c.value, slot_of(a), chunk.id());
         chunks.push(chunk);
     }
@@ -57,7 +57,7 @@ fn build() -> Result<(), Box<dyn Error>> {
 /// Walks the list, knowing nothing but the ID of its first object.
 fn walk(head: ObjectId) -> Result<(), Box<dyn Error>> {
     let head = Object::<Chunk>::open(head, Protection::READ)?;
-    let (mut next, mut sum) = (head.base().nodes.first(), 0);
+    let (mut next, mut sum) = (head.nodes.first(), 0);
     while let Some(node) = next {
         println!("walker:  {:2} in slot {}, next {:?}", node.value, slot_of(node), node.next);
         sum += node.value;

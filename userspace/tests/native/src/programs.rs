@@ -101,7 +101,7 @@ fn twz_stat_shows_a_file_and_a_typed_object_with_its_fot() {
     assert_eq!(field(&twz(&["stat", &folder.0]).unwrap(), "type"), "directory");
 
     let (first, second) = (node(1), node(2));
-    first.base().next.store(second.base()).unwrap();
+    first.tx(|tx| first.next.store(tx, &second)).unwrap();
     let (id, entry) = (first.id().to_string(), format!("{} rw-", second.id()));
     let text = twz(&["stat", &id]).unwrap();
     let fields = ["id", "type", "size", "fot", "fot[1]"].map(|key| field(&text, key));
@@ -112,10 +112,10 @@ fn twz_graph_follows_a_cycle_once_and_shows_a_target_that_is_gone() {
     let nodes = [1, 2, 3].map(node);
     let [a, b, c] = [0, 1, 2].map(|index| nodes[index].id().to_string());
     let [first, second, third] = nodes;
-    first.base().next.store(second.base()).unwrap();
+    first.tx(|tx| first.next.store(tx, &second)).unwrap();
     // An entry stays in the FOT when its pointer moves on.
-    second.base().next.store(third.base()).unwrap();
-    second.base().next.store(first.base()).unwrap();
+    second.tx(|tx| second.next.store(tx, &third)).unwrap();
+    second.tx(|tx| second.next.store(tx, &first)).unwrap();
     drop(third);
     let tree = [
         format!("{a} native::Node"),

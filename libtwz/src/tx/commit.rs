@@ -1,0 +1,90 @@
+//! How a transaction ends in one object.
+
+use licorice_abi::Medium;
+
+use super::head::{self, Head};
+use super::log::{Kind, Log};
+use super::member::Member;
+use super::recovery::KEPT;
+use super::work::flag;
+use crate::{Error, Result, heap};
+
+impl Member<'_> {
+    /// Hands back what the transaction has freed. Nothing may be allocated afterwards.
+    #[inline]
+    pub(super) fn reclaim(self) -> Result<()> {
+        if !self.work.has(flag::FREES) {
+            return Ok(());
+        }
+        Log(self.region)
+            .each(Kind::Free, 0..self.work.tail.get(), |record| heap::reclaim(self, record.span.start))
+    }
+
+    /// Commits a transaction that changed only this object. After any error but `InDoubt` it can be rolled back.
+    #[inline]
+    pub(super) fn commit(self) -> Result<()> {
+        let (work, region) = (self.work, self.region);
+        let length: u64 = work.touched.iter().map(|span| 1 + span.word_count()).sum();
+        let is_small = !work.has(flag::NOT_SMALL) && work.touched.is_complete() && length <= head::ROOM;
+        // A volatile object has no barrier to save.
+        if !is_small || region.medium() == Medium::Volatile {
+            return self.commit_large();
+        }
+        let generation = head::next(work.generation.get());
+        let head = head::write(region, generation, length, work.touched.iter());
+        let durable = region.flush_span(head);
+        // The next head will not have these values.
+        let durable = durable.and_then(|()| work.touched.iter().try_for_each(|span| region.flush_span(span)));
+        durable.and_then(|()| region.await_flushes()).map_err(|_| Error::InDoubt)?;
+        self.trim();
+        work.start(generation, work.touched.iter());
+        Ok(())
+    }
+
+    fn commit_large(self) -> Result<()> {
+        self.flush_changes()?;
+        self.subject().begin_after(self.work.generation.get()).map_err(|_| Error::InDoubt)?;
+        self.start_afresh();
+        Ok(())
+    }
+
+    /// Starts to make all that the transaction has changed durable.
+    pub(super) fn flush_changes(self) -> Result<()> {
+        if self.region.medium() == Medium::Volatile {
+            return Ok(());
+        }
+        for record in Log(self.region).backwards(0..self.work.tail.get()) {
+            let record = record?;
+            if matches!(record.kind, Kind::Undo | Kind::Fresh) {
+                self.region.flush_span(record.span)?;
+            }
+        }
+        // These change with no record.
+        self.work.carried.iter().try_for_each(|span| self.region.flush_span(span))
+    }
+
+    pub(super) fn roll_back(self) -> Result<()> {
+        let generation = self.work.generation.get();
+        self.subject().restore(&Head::of(self.region, generation)?, self.work.tail.get())?;
+        self.subject().begin_after(generation)?;
+        self.start_afresh();
+        Ok(())
+    }
+
+    /// Takes note that the next generation has begun with an empty head.
+    pub(super) fn start_afresh(self) {
+        self.trim();
+        self.work.start(head::next(self.work.generation.get()), core::iter::empty());
+    }
+
+    #[inline]
+    fn trim(self) {
+        let work = self.work;
+        if work.log_backed.get() > KEPT {
+            self.subject().trim_log(work.log_backed.get());
+            // The frames just above the heap may have gone too.
+            work.heap_backed.set(0);
+            work.log_backed.set(KEPT);
+        }
+    }
+}

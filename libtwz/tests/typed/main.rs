@@ -1,0 +1,9 @@
+//! Typed objects, pointers, transactions and the allocator, on the hosted back end.
+//!
+//! Power cuts are the simulator's job, and rights the guest's: the hosted back end has neither.
+
+#[path = "../hosted/support.rs"]
+#[allow(dead_code, reason = "the back end's own tests use the rest")]
+mod processes;
+mod support;
+mod transactions;
