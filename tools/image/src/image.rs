@@ -30,7 +30,29 @@ pub enum Access {
 /// A process has one at a time: a thread that opens another waits until this one is closed.
 pub struct Image {
     was_recovered: bool,
+    _lock: Option<FileLock>,
     _turn: MutexGuard<'static, ()>,
+}
+
+/// Closing the file would not unlock it while a child that another thread is starting has a copy.
+struct FileLock(File);
+
+impl FileLock {
+    fn take(file: &File, access: Access) -> Result<Self, Error> {
+        let file = file.try_clone()?;
+        match if access == Access::Write { file.try_lock() } else { file.try_lock_shared() } {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => Err(Error::InUse),
+            Err(TryLockError::Error(error)) => Err(Error::Io(error)),
+        }
+    }
+}
+
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        // If this fails, closing does it.
+        let _ = self.0.unlock();
+    }
 }
 
 thread_local!(static HAS_TURN: Cell<bool> = const { Cell::new(false) });
@@ -63,16 +85,12 @@ impl Image {
         if !file.metadata()?.is_file() {
             return Err(Error::NotAFile);
         }
-        let locked = if access == Access::Write { file.try_lock() } else { file.try_lock_shared() };
-        locked.map_err(|error| match error {
-            TryLockError::WouldBlock => Error::InUse,
-            TryLockError::Error(error) => Error::Io(error),
-        })?;
+        let lock = FileLock::take(&file, access)?;
         let medium = match access {
             Access::Read => Medium::over(Memory::of(file, false)?)?,
             Access::Write => Medium::new(Arc::new(Memory::of(file, true)?), u64::MAX, Detail::Nothing),
         };
-        Self::mount(medium, Random::system()?)
+        Self::mount(medium, Random::system()?, Some(lock))
     }
 
     /// Boots a simulated machine on the first `size` bytes of `memory`. All its IDs and tokens follow from `seed`.
@@ -80,10 +98,11 @@ impl Image {
         Self::mount(
             Medium::new(Arc::clone(memory), size, detail),
             Random::Seeded(fastrand::Rng::with_seed(seed)),
+            None,
         )
     }
 
-    fn mount(medium: Medium, mut random: Random) -> Result<Self, Error> {
+    fn mount(medium: Medium, mut random: Random, lock: Option<FileLock>) -> Result<Self, Error> {
         static TURN: Mutex<()> = Mutex::new(());
         if HAS_TURN.get() {
             return Err(Error::AlreadyOpen);
@@ -96,7 +115,7 @@ impl Image {
         backend::install();
         *machine::lock() = Some(Machine::new(store, random));
         HAS_TURN.set(true);
-        Ok(Self { was_recovered, _turn: turn })
+        Ok(Self { was_recovered, _lock: lock, _turn: turn })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Machine) -> T) -> T {

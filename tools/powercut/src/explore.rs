@@ -1,9 +1,10 @@
 //! Going through a recording and booting the states that a plan picks, and those of their recoveries.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use licorice_image::{Detail, Event};
 
 use crate::domain::Domain;
@@ -125,7 +126,7 @@ fn crash(
 }
 
 /// The plan of one state.
-struct Replay<'a>(&'a [Cut]);
+pub struct Replay<'a>(pub &'a [Cut]);
 
 impl Plan for Replay<'_> {
     fn cuts(&mut self, seed: &Seed, _: &Recording, _: &Model<'_>) -> Vec<Cut> {
@@ -139,6 +140,13 @@ impl Plan for Replay<'_> {
 
 /// Tries the one state that `seed` names, without the site whose text is `dropped`.
 pub fn replay(scenario: Scenario, seed: &Seed, dropped: Option<&str>) -> anyhow::Result<()> {
-    let is_dropped = |site: Site| dropped.is_some_and(|dropped| site.to_string() == dropped);
-    Ok(explore(&Rig::new(scenario)?, &mut Replay(&seed.cuts), dropped.is_some().then_some(&is_dropped))?)
+    let is_reached = Cell::new(false);
+    let is_dropped = |site: Site| {
+        let is_dropped = dropped.is_some_and(|dropped| site.to_string() == dropped);
+        is_reached.set(is_reached.get() || is_dropped);
+        is_dropped
+    };
+    explore(&Rig::new(scenario)?, &mut Replay(&seed.cuts), dropped.is_some().then_some(&is_dropped))?;
+    ensure!(dropped.is_none() || is_reached.get(), "{seed} does not reach {}", dropped.unwrap_or_default());
+    Ok(())
 }

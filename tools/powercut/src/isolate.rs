@@ -10,14 +10,14 @@ use std::process::ExitStatus;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::explore::Failure;
 use crate::seed::Seed;
 
 /// The CPU time after which a run counts as endless, in seconds. Runs take milliseconds, and a recording seconds.
 const PATIENCE: libc::time_t = 60;
-const PATIENCE_WITH_MUTANTS: libc::time_t = 5;
+const PATIENCE_WITH_MUTANTS: libc::time_t = 3;
 
 /// How an isolated piece of work ended.
 #[derive(Debug)]
@@ -74,14 +74,17 @@ pub fn isolate(is_mutant: bool, work: impl FnOnce() -> Result<()>) -> Result<End
     // SAFETY: the board has been read for the last time.
     unsafe { libc::munmap(page, size_of::<Board>()) };
     ensure!(error.is_empty(), error);
-    Ok(match status? {
-        status if status.success() => Ending::Done,
-        status if status.signal() == Some(libc::SIGPROF) => {
-            Ending::Failed(seed.parse()?, "it never ends".into())
-        }
-        status if failure.is_empty() => Ending::Failed(seed.parse()?, format!("it crashed ({status})")),
-        _ => Ending::Failed(seed.parse()?, failure),
-    })
+    let status = status?;
+    if status.success() {
+        return Ok(Ending::Done);
+    }
+    let how = match status.signal() {
+        Some(libc::SIGPROF) => "it never ends".into(),
+        _ if failure.is_empty() => format!("it crashed ({status})"),
+        _ => failure,
+    };
+    let state = seed.parse().map_err(|_| anyhow!("{seed} fails with no crash at all: {how}"))?;
+    Ok(Ending::Failed(state, how))
 }
 
 fn be_child(board: &'static Board, is_mutant: bool, work: impl FnOnce() -> Result<()>) -> ! {

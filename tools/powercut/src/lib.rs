@@ -18,6 +18,8 @@ mod seed;
 mod site;
 mod source;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 pub use explore::{Failure, replay};
 pub use isolate::{Ending, isolate};

@@ -62,10 +62,14 @@ struct Sweep {
 
 fn main() -> ExitCode {
     let command = Options::parse().command;
+    let dropping = match &command {
+        Command::Replay { drop: Some(site), .. } => format!(" --drop {site}"),
+        _ => String::new(),
+    };
     match powercut::isolate(false, || run(command)) {
         Ok(Ending::Done) => return ExitCode::SUCCESS,
         Ok(Ending::Failed(seed, how)) => {
-            eprintln!("FAILED: {how}\nTo see it again: cargo run -p powercut -- replay {seed}");
+            eprintln!("FAILED: {how}\nTo see it again: cargo run -p powercut -- replay {seed}{dropping}");
         }
         Err(error) => eprintln!("powercut: {error:#}"),
     }

@@ -1,13 +1,14 @@
 //! Showing that the simulator can fail, and that no site is redundant: each is dropped in turn, and must be missed.
 //!
-//! A hunt boots only states that the intact code could not have left, so what it finds is the dropped site's doing.
+//! A hunt aims at states that the intact code could not have left. A catch counts only if the same crash is harmless
+//! with the site in place.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use fastrand::Rng;
 
-use crate::explore::{Model, Plan, explore};
+use crate::explore::{Model, Plan, Replay, explore};
 use crate::isolate::{Ending, isolate};
 use crate::landing::{Landing, exposed};
 use crate::recording::Recording;
@@ -64,7 +65,12 @@ pub fn mutate(
 /// A mutant's states may crash or hang the code that recovers them, so each hunt has its own process.
 fn hunt(survey: &Survey, site: Site, states: usize, seed: u64) -> Result<Ending> {
     let mut hunt = Hunt { survey, site, states, random: Rng::with_seed(seed), followed: BTreeSet::new() };
-    isolate(true, || Ok(explore(&survey.rig, &mut hunt, Some(&|other| other == site))?))
+    let ending = isolate(true, || Ok(explore(&survey.rig, &mut hunt, Some(&|other| other == site))?))?;
+    if let Ending::Failed(seed, _) = &ending {
+        // The control: if this fails too, the hunt has stumbled on a fault of the code as it is.
+        explore(&survey.rig, &mut Replay(&seed.cuts), None)?;
+    }
+    Ok(ending)
 }
 
 struct Hunt<'a> {

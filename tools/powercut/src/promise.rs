@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use licorice_image::Census;
 
 /// The most characters of a state that a message shows.
-const SHOWN: usize = 1500;
+const SHOWN: usize = 600;
 
 /// What a scenario's observer returns.
 pub trait State: Any + Debug + Send + Sync {}
@@ -55,18 +55,24 @@ impl Promise {
                 return Ok(());
             }
         }
+        let found = format!("{state:?}");
         if let Some((id, ties)) = leak {
-            bail!("object {id} or one of its {ties} ties has leaked, in the state {}", show(state));
+            bail!("object {id} or one of its {ties} ties has leaked, in the state {}", excerpt(&found, 0));
         }
-        let wanted: Vec<_> = self.0.iter().map(|outcome| show(&*outcome.wanted)).collect();
-        bail!("a promise is broken\n   found {}\npromised {}", show(state), wanted.join("\n      or "))
+        let compare = |outcome: &Arc<Outcome>| {
+            let wanted = format!("{:?}", outcome.wanted);
+            let same =
+                found.chars().zip(wanted.chars()).take_while(|(found, wanted)| found == wanted).count();
+            format!("\npromised {}\n   found {}", excerpt(&wanted, same), excerpt(&found, same))
+        };
+        bail!("a promise is broken{}", self.0.iter().map(compare).collect::<Vec<_>>().join("\nor else"))
     }
 }
 
-fn show(state: &dyn State) -> String {
-    let mut text = format!("{state:?}");
-    if let Some((end, _)) = text.char_indices().nth(SHOWN) {
-        text.replace_range(end.., "...");
-    }
-    text
+/// The part of a long text around its character number `middle`.
+fn excerpt(text: &str, middle: usize) -> String {
+    let start = middle.saturating_sub(SHOWN / 2);
+    let dots = |is_cut| if is_cut { "..." } else { "" };
+    let part: String = text.chars().skip(start).take(SHOWN).collect();
+    format!("{}{part}{}", dots(start > 0), dots(text.chars().count() > start + SHOWN))
 }

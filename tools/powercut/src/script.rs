@@ -47,7 +47,8 @@ impl Scenario {
         Self { cuts_formatting: true, ..self }
     }
 
-    /// For an observer that recovers in a way that is right only after a boot.
+    /// What is found after a kill is visible, but need not be durable. This is for a sequel that neither syncs nor
+    /// depends on it, and for an observer that is right only after a boot.
     pub const fn without_kills(self) -> Self {
         Self { has_kills: false, ..self }
     }

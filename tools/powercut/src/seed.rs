@@ -80,7 +80,7 @@ impl FromStr for Seed {
     fn from_str(text: &str) -> Result<Self> {
         let mut parts = text.split('@');
         let scenario = parts.next().unwrap_or_default().into();
-        let cuts = parts.map(parse_cut).collect::<Option<_>>();
+        let cuts = parts.map(parse_cut).collect::<Option<Vec<_>>>().filter(|cuts| !cuts.is_empty());
         Ok(Self { scenario, cuts: cuts.context("a seed looks like store/create@41:none")? })
     }
 }
@@ -91,14 +91,14 @@ mod tests {
 
     #[test]
     fn a_seed_survives_its_text_form() {
-        for text in ["a/b", "a/b@0:none", "a@12:kill@3:s3fa2", "a@1:all@2:t0"] {
+        for text in ["a/b@0:none", "a@12:kill@3:s3fa2", "a@1:all@2:t0"] {
             assert_eq!(text.parse::<Seed>().unwrap().to_string(), text);
         }
     }
 
     #[test]
     fn other_text_is_not_a_seed() {
-        for text in ["a@", "a@1", "a@1:", "a@x:all", "a@1:some", "a@1:s", "a@1:é"] {
+        for text in ["a", "a@", "a@1", "a@1:", "a@x:all", "a@1:some", "a@1:s", "a@1:é"] {
             assert!(text.parse::<Seed>().is_err(), "{text}");
         }
     }

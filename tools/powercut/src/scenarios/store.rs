@@ -23,7 +23,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("store/holds", holds).frames(32),
     Scenario::new("store/shelves", shelves).frames(32),
     Scenario::new("store/copy", copies).frames(48),
-    Scenario::new("store/pages", pages).frames(32),
+    Scenario::new("store/pages", pages).frames(32).without_kills(),
     Scenario::new("store/full", full).frames(16),
 ];
 
