@@ -134,7 +134,7 @@ impl Session {
         Ok(SystemInfo {
             cpus: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
             root_context: ObjectId::ROOT_CONTEXT,
-            objects: (count(&self.persistent) + count(&self.volatile)) as u64,
+            objects: count(&self.volatile) as u64,
             store_frames: total / PAGE_SIZE,
             store_free_frames: free / PAGE_SIZE,
             store_objects: count(&self.persistent) as u64,
