@@ -4,19 +4,42 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::io::Write;
 
-use libtwz::abi::{ObjectId, Protection};
-use libtwz::object::FotEntry;
-use libtwz::sys;
+use libtwz::abi::ObjectId;
+use libtwz::object::{FotEntry, Resolver};
+use libtwz::{name, sys};
 
 use crate::failure::Result;
-use crate::inspect::{Contents, letters};
+use crate::inspect::{Contents, late_bound, letters};
 use crate::target;
 
 /// Below this depth a tree's lines start with their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 16;
 
-/// One FOT entry: its index, and its target unless it is unusable.
-type Edge = (u32, Option<(ObjectId, Protection)>);
+/// One entry of an FOT.
+struct Edge {
+    index: u32,
+    /// The name that it holds, if any, and its protection.
+    label: String,
+    /// The object that it leads to now, or why there is none to show.
+    target: std::result::Result<ObjectId, String>,
+}
+
+impl Edge {
+    fn new((index, entry): (u32, libtwz::Result<FotEntry>)) -> Self {
+        let (label, target) = match entry {
+            Ok(FotEntry::Id { id, protection, .. }) => (letters(protection), Ok(id)),
+            Ok(FotEntry::Name { name, resolver, protection, .. }) => {
+                let target = match resolver == Resolver::PATHS.id() {
+                    true => name::lookup(&*name).map_err(|errno| format!("({errno})")),
+                    false => Err("(only its own programs resolve it)".into()),
+                };
+                (format!("{} {}", letters(protection), late_bound(&name, resolver)), target)
+            }
+            _ => ("---".into(), Err("unusable".into())),
+        };
+        Self { index, label, target }
+    }
+}
 
 /// An object's type, or why it has none, and its FOT.
 fn look_at(id: ObjectId) -> (String, Vec<Edge>) {
@@ -24,12 +47,8 @@ fn look_at(id: ObjectId) -> (String, Vec<Edge>) {
         Ok(record) => Contents::of(&record),
         Err(error) => return (format!("({error})"), Vec::new()),
     };
-    let edge = |(index, entry)| match entry {
-        Ok(FotEntry::Id { id, protection, .. }) => (index, Some((id, protection))),
-        _ => (index, None),
-    };
     match &contents {
-        Contents::Typed(_, object) => (contents.type_name().into(), object.fot().map(edge).collect()),
+        Contents::Typed(_, object) => (contents.type_name().into(), object.fot().map(Edge::new).collect()),
         Contents::Unreadable(error) => (format!("({error})"), Vec::new()),
         _ => (contents.type_name().into(), Vec::new()),
     }
@@ -38,20 +57,19 @@ fn look_at(id: ObjectId) -> (String, Vec<Edge>) {
 /// Shows each object's entries once, at the first place where it appears.
 pub fn print_tree(out: &mut dyn Write, argument: &OsString) -> Result {
     let mut seen = BTreeSet::new();
-    let mut stack = vec![(0, String::new(), Some(target::find(argument)?.id))];
+    let mut stack = vec![(0, String::new(), Ok(target::find(argument)?.id))];
     while let Some((depth, label, id)) = stack.pop() {
         let beyond = if depth > DEEPEST_INDENT { format!("(depth {depth}) ") } else { String::new() };
         write!(out, "{}{beyond}{label}", "  ".repeat(depth.min(DEEPEST_INDENT)))?;
         match id {
-            None => writeln!(out, "unusable")?,
-            Some(id) if !seen.insert(id) => writeln!(out, "{id} (shown above)")?,
-            Some(id) => {
+            Err(reason) => writeln!(out, "{reason}")?,
+            Ok(id) if !seen.insert(id) => writeln!(out, "{id} (shown above)")?,
+            Ok(id) => {
                 let (name, edges) = look_at(id);
                 writeln!(out, "{id} {name}")?;
-                stack.extend(edges.into_iter().rev().map(|(index, target)| {
-                    let rights = target.map(|(_, protection)| letters(protection) + " ").unwrap_or_default();
-                    (depth + 1, format!("[{index}] {rights}"), target.map(|(id, _)| id))
-                }));
+                let below =
+                    |Edge { index, label, target }| (depth + 1, format!("[{index}] {label} "), target);
+                stack.extend(edges.into_iter().rev().map(below));
             }
         }
     }
@@ -65,22 +83,24 @@ pub fn print_dot(out: &mut dyn Write, argument: &OsString) -> Result {
     while let Some(id) = queue.pop_front() {
         let (name, edges) = look_at(id);
         writeln!(out, "  \"{id}\" [label=\"{}\\n{id}\"];", escaped(&name))?;
-        for (index, target) in edges {
-            let Some((target, protection)) = target else {
-                writeln!(
-                    out,
-                    "  \"{id}.{index}\" [label=unusable];\n  \"{id}\" -> \"{id}.{index}\" [label={index}];"
-                )?;
-                continue;
+        for Edge { index, label, target } in edges {
+            let node = match target {
+                Ok(target) => {
+                    queue.extend(seen.insert(target).then_some(target));
+                    target.to_string()
+                }
+                Err(reason) => {
+                    writeln!(out, "  \"{id}.{index}\" [label=\"{}\"];", escaped(&reason))?;
+                    format!("{id}.{index}")
+                }
             };
-            writeln!(out, "  \"{id}\" -> \"{target}\" [label=\"{index} {}\"];", letters(protection))?;
-            queue.extend(seen.insert(target).then_some(target));
+            writeln!(out, "  \"{id}\" -> \"{node}\" [label=\"{index} {}\"];", escaped(&label))?;
         }
     }
     Ok(writeln!(out, "}}")?)
 }
 
-/// A type's name is any program's to choose, and must stay text inside a DOT string.
+/// A type's or an entry's name is any program's to choose, and must stay text inside a DOT string.
 fn escaped(name: &str) -> String {
     name.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }

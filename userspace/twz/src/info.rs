@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use libtwz::abi::{InfoFlags, SystemInfo, Translation};
+use libtwz::backend::hosted;
 use libtwz::sys;
 
 use crate::failure::{About, Result};
@@ -13,7 +14,10 @@ pub fn system(flags: InfoFlags) -> Result<SystemInfo> {
 
 pub fn print(out: &mut dyn Write, flags: InfoFlags) -> Result {
     let info = system(flags)?;
-    let translation = Translation::from_number(info.translation.into()).map_or("unknown", Translation::name);
+    let translation = match hosted() {
+        Some(_) => "hosted",
+        None => Translation::from_number(info.translation.into()).map_or("unknown", Translation::name),
+    };
     writeln!(out, "translation: {translation}")?;
     let nodes = || info.node_frames.iter().enumerate().filter(|(_, frames)| **frames > 0);
     let numbers = [
@@ -26,6 +30,9 @@ pub fn print(out: &mut dyn Write, flags: InfoFlags) -> Result {
         ("logical_slots", info.logical_slots),
         ("evictions", info.evictions),
         ("shootdowns", info.shootdowns),
+        ("store_frames", info.store_frames),
+        ("store_free_frames", info.store_free_frames),
+        ("store_objects", info.store_objects),
         ("uptime_ms", info.clock.since_boot(sys::ticks()) / 1_000_000),
         ("boot_time", info.clock.boot_time / 1_000_000_000),
         ("memory_nodes", nodes().count() as u64),
@@ -36,6 +43,7 @@ pub fn print(out: &mut dyn Write, flags: InfoFlags) -> Result {
     for (node, frames) in nodes() {
         writeln!(out, "node{node}_frames: {frames}")?;
     }
+    writeln!(out, "store_root: {}", info.store_root.some().map_or("none".into(), |id| id.to_string()))?;
     writeln!(out, "root_context: {}", info.root_context)?;
     Ok(writeln!(out, "events: {}", info.events)?)
 }

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use libtwz::abi::{Kind, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, PAGE_SIZE, Protection};
-use libtwz::object::{self, DATA_END, Description, FotEntry, Untyped};
-use libtwz::{Object, name, sys};
+use libtwz::abi::{Kind, Medium, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, PAGE_SIZE, Protection};
+use libtwz::object::{Description, FotEntry, Resolver, Untyped};
+use libtwz::{Error, Object, name, sys};
 
 use crate::failure::{About, Result};
 use crate::target;
@@ -18,10 +18,9 @@ pub enum Contents {
         mode: u64,
         size: u64,
     },
-    /// The handle is to a copy of the FOT and the metadata.
     Typed(Description, Object<Untyped>),
     /// It may be a typed object, but its metadata cannot be used.
-    Unreadable(object::Error),
+    Unreadable(Error),
     Other(&'static str),
 }
 
@@ -41,15 +40,16 @@ impl Contents {
             (_, 0o140_000) => node("socket"),
             _ if !record.flags.contains(ObjectFlags::NULL_PAGE) => Self::Other("raw"),
             _ => match Self::typed(record.id) {
-                Err(object::Error::NotTyped) => Self::Other("raw"),
+                Err(Error::NotTyped) => Self::Other("raw"),
                 outcome => outcome.unwrap_or_else(Self::Unreadable),
             },
         }
     }
 
-    fn typed(id: ObjectId) -> object::Result<Self> {
-        let copy = target::copy_of(id, DATA_END, OBJECT_SIZE - DATA_END, DATA_END)?;
-        let object = Object::inspect(copy.id())?;
+    fn typed(id: ObjectId) -> libtwz::Result<Self> {
+        // Looking for metadata where there is no page would give the object one.
+        sys::object_seek(id, OBJECT_SIZE - PAGE_SIZE)?.ok_or(Error::NotTyped)?;
+        let object = Object::inspect(id)?;
         Ok(Self::Typed(object.description()?, object))
     }
 
@@ -134,6 +134,12 @@ pub fn stat(out: &mut dyn Write, argument: &OsString) -> Result {
     let lasts =
         if record.flags.contains(ObjectFlags::DELETED) { "while tied or held" } else { "until deleted" };
     writeln!(out, "lasts: {lasts}")?;
+    let medium = match Medium::from_number(record.medium.into()) {
+        Some(Medium::Volatile) => "volatile",
+        Some(Medium::Nvm) => "nvm",
+        _ => "paged",
+    };
+    writeln!(out, "medium: {medium}")?;
     if record.kind == Kind::View as u32 {
         writeln!(out, "threads: {}", record.threads)?;
     }
@@ -153,6 +159,14 @@ pub fn stat(out: &mut dyn Write, argument: &OsString) -> Result {
                     Ok(FotEntry::Id { id, protection, .. }) => {
                         writeln!(out, "fot[{index}]: {id} {}", letters(protection))?;
                     }
+                    Ok(FotEntry::Name { name, resolver, protection, .. }) => {
+                        writeln!(
+                            out,
+                            "fot[{index}]: {} {}",
+                            late_bound(&name, resolver),
+                            letters(protection)
+                        )?;
+                    }
                     Ok(other) => writeln!(out, "fot[{index}]: {other:?}")?,
                     Err(_) => writeln!(out, "fot[{index}]: unusable")?,
                 }
@@ -160,6 +174,11 @@ pub fn stat(out: &mut dyn Write, argument: &OsString) -> Result {
         }
     }
     Ok(())
+}
+
+/// The name in an FOT entry, quoted, and its resolver unless that is the one for paths.
+pub fn late_bound(name: &str, resolver: u64) -> String {
+    if resolver == Resolver::PATHS.id() { format!("{name:?}") } else { format!("{name:?}@{resolver:016x}") }
 }
 
 pub fn letters(protection: Protection) -> String {

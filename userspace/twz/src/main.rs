@@ -1,4 +1,4 @@
-//! `twz`: shows the system and its log, and lists, inspects, creates and removes objects.
+//! `twz`: shows the system and its log, and lists, inspects, creates, removes and moves objects.
 
 mod dump;
 mod failure;
@@ -8,6 +8,7 @@ mod inspect;
 mod log;
 mod manage;
 mod target;
+mod transfer;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -19,17 +20,20 @@ use libtwz::abi::InfoFlags;
 const HELP: &str = "\
 Usage: twz COMMAND [ARGUMENT...]
 
-  info [--trim]                  describe the system; --trim first drops cached translations
+  info [--trim]                  describe the system and its store; --trim drops cached translations
   log                            print the system log
   log MESSAGE...                 add a line to it
   ls [FOLDER]                    list every object, or those that FOLDER names
-  stat OBJECT...                 show an object's ID, size, type, rights, ties and FOT
+  stat OBJECT...                 show an object's ID, size, type, medium, rights, ties and FOT
   graph [--dot] OBJECT           show the objects that it leads to, as a tree or for Graphviz
-  create [PATH]                  create an object and print its ID; it lasts until `twz rm`
+  create [PATH]                  create an object and print its ID; it is persistent under /home
   rm OBJECT...                   remove a name, or delete an object by its ID
   dump OBJECT [OFFSET [LENGTH]]  print bytes in hexadecimal; by default 256 from 0x1000
+  export OBJECT FILE             write it and all that it leads to into a bundle
+  import FILE PATH               make a bundle's objects, all or none, and name the first
 
 An OBJECT is a path, or an ID of 32 hexadecimal digits. Numbers are decimal, or hexadecimal after 0x.
+The FILE - is standard output or input.
 ";
 
 fn main() -> ExitCode {
@@ -49,7 +53,7 @@ fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
     if command == "help" || arguments.iter().take(2).any(is_help) {
         return Ok(out.write_all(HELP.as_bytes())?);
     }
-    let option = rest.first().filter(|word| word.as_encoded_bytes().starts_with(b"-"));
+    let option = rest.first().filter(|word| word.as_encoded_bytes().starts_with(b"-") && *word != "-");
     match (&*command, rest, option) {
         ("info", [], _) => info::print(out, InfoFlags::empty()),
         ("info", [option], _) if option == "--trim" => info::print(out, InfoFlags::TRIM),
@@ -67,7 +71,9 @@ fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
         ("create", [] | [_], _) => manage::create(out, rest.first()),
         ("rm", [_, ..], _) => each(out, rest, "", manage::remove),
         ("dump", [object, range @ ..], _) if range.len() <= 2 => dump::print(out, object, range),
-        ("info" | "ls" | "stat" | "graph" | "create" | "rm" | "dump", ..) => {
+        ("export", [object, file], _) => transfer::export(out, object, file),
+        ("import", [file, path], _) => transfer::import(out, file, path),
+        ("info" | "ls" | "stat" | "graph" | "create" | "rm" | "dump" | "export" | "import", ..) => {
             Err(Failure::Usage(format!("wrong arguments for `{command}`")))
         }
         _ => Err(Failure::Usage(format!("unknown command `{command}`"))),

@@ -17,7 +17,13 @@ use crate::{info, target};
 struct Empty;
 
 pub fn create(out: &mut dyn Write, path: Option<&OsString>) -> Result {
-    let builder = if path.is_some() { Builder::new() } else { Builder::new().until_deleted() };
+    let builder = match path {
+        None => Builder::new().until_deleted(),
+        Some(path) if name::is_persistent(path.as_encoded_bytes()).about(path)? => {
+            Builder::new().persistent()
+        }
+        Some(_) => Builder::new(),
+    };
     let object = builder.create(Empty).about("cannot create an object")?;
     if let Some(path) = path {
         name::link(path.as_encoded_bytes(), object.id()).about(path)?;
@@ -33,8 +39,11 @@ pub fn remove(out: &mut dyn Write, argument: &OsString) -> Result {
     let refusal = match Kind::from_number(record.kind.into()) {
         _ if record.id == system.root_context => Some("the root context cannot be removed"),
         _ if record.id == system.events => Some("the kernel's event object cannot be removed"),
+        _ if record.id == system.store_root => Some("the store's root cannot be removed"),
         Some(Kind::Thread) => Some("a thread cannot be removed; kill its process"),
-        Some(Kind::View) => Some("a view cannot be removed; kill its process"),
+        Some(Kind::View) if record.threads > 0 || !record.flags.contains(ObjectFlags::PERSISTENT) => {
+            Some("a view cannot be removed; kill its process")
+        }
         _ => None,
     };
     if let Some(reason) = refusal {
