@@ -15,6 +15,8 @@ pub struct Domain {
     /// The sum of [`word_hash`] over `durable`.
     hash: u64,
     pending: BTreeMap<usize, Pending>,
+    /// How many values the pending words have in all.
+    backlog: usize,
     /// For each agent, the words that it has flushed since its last fence.
     flushed: [Vec<usize>; 2],
 }
@@ -39,7 +41,7 @@ impl Domain {
     pub fn new(durable: Vec<u64>) -> Self {
         let hashes = durable.iter().enumerate().map(|(word, &value)| word_hash(word, value));
         let hash = hashes.fold(0, u64::wrapping_add);
-        Self { durable, hash, pending: BTreeMap::new(), flushed: Default::default() }
+        Self { durable, hash, pending: BTreeMap::new(), backlog: 0, flushed: Default::default() }
     }
 
     pub fn durable(&self) -> &[u64] {
@@ -56,9 +58,17 @@ impl Domain {
         self.pending.get(&word).map_or(0, |pending| pending.values.len())
     }
 
+    /// The sum of every word's lag.
+    pub fn backlog(&self) -> usize {
+        self.backlog
+    }
+
     pub fn apply(&mut self, event: &Event) {
         match *event {
-            Event::Store { word, value, .. } => self.pending.entry(word).or_default().values.push(value),
+            Event::Store { word, value, .. } => {
+                self.pending.entry(word).or_default().values.push(value);
+                self.backlog += 1;
+            }
             Event::Flush { by, ref words, .. } => {
                 for (&word, pending) in self.pending.range_mut(words.clone()) {
                     pending.flushed[by as usize] = pending.values.len();
@@ -78,6 +88,7 @@ impl Domain {
         let count = pending.flushed[by as usize];
         let Some(value) = pending.values.drain(..count).next_back() else { return };
         pending.flushed = pending.flushed.map(|flushed| flushed.saturating_sub(count));
+        self.backlog -= count;
         if pending.values.is_empty() {
             self.pending.remove(&word);
         }
@@ -102,6 +113,7 @@ impl Domain {
             durable,
             hash: self.fingerprint(landed),
             pending: BTreeMap::new(),
+            backlog: 0,
             flushed: Default::default(),
         }
     }

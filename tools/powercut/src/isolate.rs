@@ -46,10 +46,18 @@ fn read(place: &[AtomicU8]) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Says which state is about to run, and gives it its time.
-pub(crate) fn announce(seed: &Seed) {
-    let Some((board, seconds)) = CHILD.get() else { return };
+/// Runs the state that `seed` names. `is_slow` allows for tracing, in a run that is known to end without it.
+pub(crate) fn watch<T>(seed: &Seed, is_slow: bool, run: impl FnOnce() -> T) -> T {
+    let Some((board, patience)) = CHILD.get() else { return run() };
     write(&board.seed, &seed.to_string());
+    set_timer(if is_slow { PATIENCE } else { patience });
+    let outcome = run();
+    set_timer(0);
+    outcome
+}
+
+/// Has the process killed when it has used so much more CPU time. Zero is never.
+fn set_timer(seconds: libc::time_t) {
     let time = |tv_sec| libc::timeval { tv_sec, tv_usec: 0 };
     let timer = libc::itimerval { it_interval: time(0), it_value: time(seconds) };
     // SAFETY: it only reads `timer`.

@@ -64,7 +64,7 @@ fn seeded(domain: &Domain, random: &mut Rng) -> Landed {
 }
 
 /// The words that may come back with a value that they could not have if no site were dropped.
-pub fn exposed<'a>(domain: &'a Domain, intact: &'a Domain) -> impl Iterator<Item = (usize, &'a [u64])> {
+fn exposed<'a>(domain: &'a Domain, intact: &'a Domain) -> impl Iterator<Item = (usize, &'a [u64])> {
     domain.pending().filter(|&(word, values)| values.len() > intact.lag(word))
 }
 

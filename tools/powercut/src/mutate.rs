@@ -5,12 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use fastrand::Rng;
 
-use crate::explore::{Model, Plan, Replay, explore};
+use crate::explore::{Failure, Model, Plan, Replay, explore};
 use crate::isolate::{Ending, isolate};
-use crate::landing::{Landing, exposed};
+use crate::landing::Landing;
 use crate::recording::Recording;
 use crate::seed::{Cut, Seed, mix};
 use crate::site::Site;
@@ -68,7 +68,10 @@ fn hunt(survey: &Survey, site: Site, states: usize, seed: u64) -> Result<Ending>
     let ending = isolate(true, || Ok(explore(&survey.rig, &mut hunt, Some(&|other| other == site))?))?;
     if let Ending::Failed(seed, _) = &ending {
         // The control: if this fails too, the hunt has stumbled on a fault of the code as it is.
-        explore(&survey.rig, &mut Replay(&seed.cuts), None)?;
+        let control = isolate(true, || Ok(explore(&survey.rig, &mut Replay(&seed.cuts), None)?))?;
+        if let Ending::Failed(seed, how) = control {
+            return Err(Failure { seed, error: anyhow!(how) }.into());
+        }
     }
     Ok(ending)
 }
@@ -90,7 +93,7 @@ impl Hunt<'_> {
             let events = recording.events[position..point.position].iter();
             age = if events.filter(|event| model.apply(event)).count() > 0 { 1 } else { age + 1 };
             position = point.position;
-            if exposed(&model.domain, model.intact()).next().is_some() {
+            if model.domain.backlog() > model.intact().backlog() {
                 total += 1.0 / f64::from(age) + f64::from(point.is_end);
                 weighted.push((total, at));
             }

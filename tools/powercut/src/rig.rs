@@ -24,9 +24,9 @@ pub struct Rig {
     aftermath: Aftermath,
 }
 
-fn in_new_thread<T: Send>(seed: &Seed, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    isolate::announce(seed);
-    let outcome = std::thread::scope(|scope| scope.spawn(work).join());
+fn in_new_thread<T: Send>(seed: &Seed, detail: Detail, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let run = || std::thread::scope(|scope| scope.spawn(work).join());
+    let outcome = isolate::watch(seed, detail == Detail::Stores, run);
     outcome.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         Err(anyhow!("it panicked: {}", text.unwrap_or_default()))
@@ -50,8 +50,8 @@ impl Rig {
             notes.aftermath.observer.as_ref().context("it never started")?;
             Ok((notes.start.take().unwrap_or(blank), notes.aftermath.clone(), finish(&image, notes)))
         };
-        let (start, aftermath, recording) =
-            in_new_thread(&seed, run).with_context(|| format!("{seed} fails with no crash at all"))?;
+        let (start, aftermath, recording) = in_new_thread(&seed, Detail::Stores, run)
+            .with_context(|| format!("{seed} fails with no crash at all"))?;
         Ok(Self { scenario, start: Domain::new(start), recording, memory, aftermath })
     }
 
@@ -64,7 +64,7 @@ impl Rig {
         detail: Detail,
     ) -> Result<Recording> {
         self.memory.fill(domain.durable(), landed);
-        in_new_thread(seed, || {
+        in_new_thread(seed, detail, || {
             let image = Image::simulate(&self.memory, self.memory.size(), seed.number(), detail)
                 .context("mounting")?;
             let mut notes =

@@ -1,8 +1,10 @@
 //! The kernel's store: formatting, growing, and every call that changes it.
 //!
-//! The state is all that the calls can tell about the store. Its free frames are full of rubbish from the start.
+//! The store's free frames are full of rubbish from the start.
 
-use std::hash::{DefaultHasher, Hasher};
+mod contents;
+mod random;
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,10 +12,11 @@ use anyhow::{Result, ensure};
 use libtwz::mapping::Mapping;
 use libtwz::sys;
 use licorice_abi::{
-    CopyRange, CreateSpec, Error, Hold, InfoFlags, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, PAGE_SIZE,
-    Protection, RangeOperation, RangeSpec, Settings, Tie,
+    CopyRange, CreateSpec, Error, Hold, InfoFlags, OBJECT_SIZE, ObjectFlags, ObjectId, PAGE_SIZE, Protection,
+    RangeOperation, RangeSpec, Settings,
 };
 
+use self::contents::{Contents, hash_pages, observe, zeros_hash};
 use crate::{Scenario, Script, Steps};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -25,6 +28,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("store/copy", copies).frames(48),
     Scenario::new("store/pages", pages).frames(32).without_kills(),
     Scenario::new("store/full", full).frames(16),
+    Scenario::new("store/random", random::calls).frames(24),
 ];
 
 /// Enough for two frame tables.
@@ -33,50 +37,6 @@ const KEPT: ObjectFlags = ObjectFlags::PERSISTENT;
 const DELETED: ObjectFlags = KEPT.union(ObjectFlags::DELETED);
 const NONE: ObjectId = ObjectId::NONE;
 const WORDS: u64 = PAGE_SIZE / 8;
-
-#[derive(Clone, Debug, PartialEq)]
-struct Contents {
-    frames: u64,
-    free_frames: u64,
-    objects: Vec<Stored>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-struct Stored {
-    id: ObjectId,
-    record: (ObjectFlags, ObjectId, Settings),
-    ties: u64,
-    tied: Vec<Tie>,
-    /// The offset of each page that has a frame, and a hash of its bytes.
-    pages: Vec<(u64, u64)>,
-}
-
-fn observe() -> Result<Contents> {
-    let (info, mut ids) = (sys::system_info(InfoFlags::empty())?, [NONE; 64]);
-    let count = sys::object_list(NONE, &mut ids)?;
-    ensure!(count as u64 == info.objects, "{count} of {} objects are listed", info.objects);
-    let describe = |&id| -> Result<Stored> {
-        let ObjectInfo { flags, owner, settings, ties, .. } = sys::object_stat(id)?;
-        let mut tied = vec![Tie::default(); 64];
-        let count = sys::object_tied(id, NONE, &mut tied)?;
-        tied.truncate(count);
-        Ok(Stored { id, record: (flags, owner, settings), ties, tied, pages: hash_pages(id)? })
-    };
-    let objects = ids[..count].iter().map(describe).collect::<Result<Vec<_>>>()?;
-    Ok(Contents { frames: info.store_frames, free_frames: info.store_free_frames, objects })
-}
-
-fn hash_pages(id: ObjectId) -> Result<Vec<(u64, u64)>> {
-    let (object, mut pages, mut from) = (Mapping::new(id, Protection::READ)?, Vec::new(), 0);
-    while let Some(offset) = sys::object_seek(id, from)? {
-        let (words, mut hasher): (&[AtomicU64; WORDS as usize], _) =
-            (object.at(offset), DefaultHasher::new());
-        words.iter().for_each(|word| hasher.write_u64(word.load(Relaxed)));
-        pages.push((offset, hasher.finish()));
-        from = offset + PAGE_SIZE;
-    }
-    Ok(pages)
-}
 
 fn create(flags: ObjectFlags, anchor: ObjectId, sources: &[CopyRange]) -> Result<ObjectId> {
     Ok(sys::object_create(&CreateSpec { flags, anchor, ..CreateSpec::default() }, sources)?)
@@ -236,12 +196,6 @@ fn pages(script: Script<'_>) -> Result<()> {
     let allocate = || Ok(change_pages(id, RangeOperation::Allocate, 0, 5)?);
     steps.partial("some more pages of zeros", has_only_gained_zeros, allocate)?;
     steps.observed(|| Ok(()))
-}
-
-fn zeros_hash() -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (0..WORDS).for_each(|_| hasher.write_u64(0));
-    hasher.finish()
 }
 
 /// A call that finds no room changes nothing, and deleting needs none.
