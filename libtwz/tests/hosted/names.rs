@@ -1,7 +1,7 @@
 //! Paths on Linux.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use libtwz::abi::ObjectId;
 use libtwz::backend::directory;
@@ -33,11 +33,22 @@ fn an_object_lasts_while_it_has_a_name() {
 #[test]
 fn removing_a_copy_of_a_link_leaves_the_name() {
     let [path, copy] = paths(["a", "b"]);
-    link(&path, object(STORED).id()).unwrap_or_else(|errno| panic!("{errno}"));
+    link(&path, object(STORED).id()).unwrap();
     symlink(fs::read_link(&path).unwrap(), &copy).unwrap();
     let id = lookup(&copy).unwrap();
     unlink(&copy).unwrap();
     assert!(lookup(&path) == Ok(id) && exists(id));
+}
+
+#[test]
+fn writing_through_a_name_harms_neither_it_nor_the_object() {
+    let [path] = paths(["a"]);
+    link(&path, object(STORED).id()).unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).and(fs::write(&path, "oops")).unwrap();
+    let id = lookup(&path).unwrap();
+    assert!(exists(id));
+    unlink(&path).unwrap();
+    assert!(!exists(id));
 }
 
 #[test]

@@ -51,8 +51,13 @@ impl Catalog {
                 os::remove(&entry.path())?;
             }
         }
+        // Truncating frees its room even while it is open. A new inode tells those who have it open.
+        if let Ok(old) = File::options().write(true).open(folder.join(NAME)) {
+            old.set_len(0)?;
+        }
         os::remove(&folder.join(NAME))?;
-        File::create(folder.join(NAME)).map(drop)
+        // On a full disk, it takes what room there is.
+        File::create(folder.join(NAME)).map(|file| drop(os::reserve(&file, 0..HEADROOM)))
     }
 
     /// The state stays empty until [`Self::catch_up`].

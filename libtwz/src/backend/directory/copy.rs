@@ -86,9 +86,9 @@ impl Session {
         (&undo).take(MAX_COPY_RANGES * size_of::<CopyRange>() as u64 + 4).read_to_end(&mut list)?;
         let list = list.split_last_chunk().filter(|(list, sum)| crc32fast::hash(list).to_le_bytes() == **sum);
         let (list, _) = list.ok_or_else(|| Failure::Unusable(format!("{} is damaged", path.display())))?;
+        let ranges = list.chunks(size_of::<CopyRange>()).filter_map(|it| CopyRange::read_from_bytes(it).ok());
         let mut target = None;
-        for range in list.chunks(size_of::<CopyRange>()).filter_map(|it| CopyRange::read_from_bytes(it).ok())
-        {
+        for range in ranges.filter(|range| self.is_persistent(range.source)) {
             let file = target.insert(self.file(range.source)?);
             bytes::copy(&undo, span(range.target_offset, range.length)?, file, range.target_offset)?;
         }

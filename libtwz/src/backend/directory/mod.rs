@@ -63,7 +63,7 @@ impl Directory {
 
     /// Every name that was made in it and has not been unlinked or pruned.
     pub fn names(&self) -> io::Result<Vec<Name>> {
-        Ok(self.locked(|session| session.names())?)
+        Ok(self.locked(|session| Ok(session.names()))?)
     }
 
     /// Ends the names whose links are no longer where they were made, and returns them.

@@ -6,29 +6,30 @@
 //! remove leaves its note until [`Session::prune`]: nothing is ended on a guess.
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind, Write};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::vec::Vec;
-use std::{format, fs};
 
 use licorice_abi::{Error, ObjectFlags, ObjectId};
 
 use super::contents::random_id;
-use super::failure::Result;
+use super::failure::{Failure, Result};
 use super::os;
 use super::session::{PERSISTENT_FOLDER, Session};
 use super::state::{Record, Role};
 use crate::name::Errno;
 
 const NOTE: &str = "This is the name of a Licorice object. It was made as:\n";
+const MAX_NOTE: u64 = 1 << 16;
 const MAX_LINKS: usize = 40;
 
 /// A name that was made in a directory of objects.
 #[derive(Clone, Debug)]
 pub struct Name {
-    /// Where its link was made.
+    /// Where its link was made, or its note if that no longer says.
     pub path: PathBuf,
     /// Whether the link is still there.
     pub is_in_place: bool,
@@ -100,12 +101,12 @@ impl Session {
             file.write_all(&[NOTE.as_bytes(), place.as_os_str().as_bytes(), b"\n"].concat())?;
             Ok(file.set_permissions(fs::Permissions::from_mode(0o444))?)
         })?;
-        let outcome =
-            self.change_tie(id, note, 1).and_then(|()| Ok(symlink(self.persistent.path_of(note), path)?));
-        match outcome {
-            Ok(()) => self.settle(note),
-            Err(failure) => self.end_note(note).and(Err(failure)),
-        }
+        let outcome = self.change_tie(id, note, 1).and_then(|()| {
+            symlink(self.persistent.path_of(note), path)?;
+            let synced = os::sync_folder(&folder).map_err(Failure::from);
+            synced.and_then(|()| self.set_role(note, Role::Name)).inspect_err(|_| drop(fs::remove_file(path)))
+        });
+        outcome.inspect_err(|_| drop(self.end_note(note)))
     }
 
     pub fn unlink(&mut self, path: &Path) -> Result<()> {
@@ -115,6 +116,7 @@ impl Session {
         }
         let removed = fs::remove_file(path).and_then(|()| os::sync_folder(folder_of(path)));
         match (removed, note) {
+            (Ok(()), Some(note)) if self.place_of(note).is_none() => self.end_note(note),
             // If this was a copy of the link, the first keeps the note.
             (Ok(()), Some(note)) => self.settle(note),
             (Err(error), Some(note)) => self.set_role(note, Role::Name).and(Err(error.into())),
@@ -130,26 +132,24 @@ impl Session {
         self.put(note, Record { flags: ObjectFlags::DELETED, ..Record::default() })
     }
 
-    fn read_note(&self, note: ObjectId) -> io::Result<Name> {
-        let file = self.persistent.path_of(note);
-        let text = fs::read(&file)?;
-        let place = text.strip_prefix(NOTE.as_bytes()).and_then(|rest| rest.strip_suffix(b"\n"));
-        let place = place.ok_or_else(|| io::Error::other(format!("{} is damaged", file.display())))?;
-        let path = PathBuf::from(OsStr::from_bytes(place));
-        // A link that cannot be read may well be there.
-        let is_in_place = note_at(&path).map_or(true, |found| found == Some(note));
-        Ok(Name { path, is_in_place, object: self.named_by(note), note })
+    /// Where the note says that its link was made, unless something has been written over it through that link.
+    fn place_of(&self, note: ObjectId) -> Option<PathBuf> {
+        let mut text = Vec::new();
+        File::open(self.persistent.path_of(note)).ok()?.take(MAX_NOTE).read_to_end(&mut text).ok()?;
+        Some(OsStr::from_bytes(text.strip_prefix(NOTE.as_bytes())?.strip_suffix(b"\n")?).into())
     }
 
-    /// Keeps a note if its link is in place or if there is no telling, and ends it if not.
+    /// A link counts as in place if there is no telling.
+    fn name_of(&self, note: ObjectId) -> Name {
+        let place = self.place_of(note);
+        let is_gone = place.as_ref().is_some_and(|path| note_at(path).is_ok_and(|found| found != Some(note)));
+        let path = place.unwrap_or_else(|| self.persistent.path_of(note));
+        Name { path, is_in_place: !is_gone, object: self.named_by(note), note }
+    }
+
+    /// Keeps a note if its link is in place, and ends it if not.
     fn settle(&mut self, note: ObjectId) -> Result<()> {
-        match self.read_note(note) {
-            Ok(Name { is_in_place: false, .. }) => self.end_note(note),
-            name => {
-                let synced = name.and_then(|name| os::sync_folder(folder_of(&name.path)));
-                self.set_role(note, Role::Name).and(synced.map_err(Into::into))
-            }
-        }
+        if self.name_of(note).is_in_place { self.set_role(note, Role::Name) } else { self.end_note(note) }
     }
 
     fn notes(&self, role: Role) -> Vec<ObjectId> {
@@ -157,24 +157,20 @@ impl Session {
     }
 
     pub fn settle_names(&mut self) -> Result<()> {
-        for note in self.notes(Role::UnsettledName) {
-            // A folder that cannot be synced is no reason to refuse the whole directory.
-            if let Err(failure) = self.settle(note)
-                && self.record(note).is_some_and(|record| record.role == Role::UnsettledName)
-            {
-                return Err(failure);
-            }
-        }
-        Ok(())
+        self.notes(Role::UnsettledName).into_iter().try_for_each(|note| {
+            // The link's coming or going should be durable first, but its folder may be gone or closed to us.
+            let _ = self.place_of(note).map(|path| os::sync_folder(folder_of(&path)));
+            self.settle(note)
+        })
     }
 
-    pub fn names(&self) -> Result<Vec<Name>> {
-        self.notes(Role::Name).into_iter().map(|note| Ok(self.read_note(note)?)).collect()
+    pub fn names(&self) -> Vec<Name> {
+        self.notes(Role::Name).into_iter().map(|note| self.name_of(note)).collect()
     }
 
     /// Ends the names whose links are not where they were made, and returns them.
     pub fn prune(&mut self) -> Result<Vec<Name>> {
-        let mut names = self.names()?;
+        let mut names = self.names();
         names.retain(|name| !name.is_in_place);
         names.iter().try_for_each(|name| self.end_note(name.note))?;
         Ok(names)

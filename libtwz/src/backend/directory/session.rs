@@ -151,19 +151,22 @@ impl Session {
         self.volatile.append(&changes).map(|()| child)
     }
 
-    /// Ends this process's holds, and every volatile object if no other process is left.
+    /// Ends this process's holds, and every volatile object if no other process is left. A later call joins again.
     pub fn leave(&mut self) -> Result<()> {
         self.holds.clear();
+        let process = self.member.id;
         if self.volatile.state.processes.len() > 1 {
-            let kept: Vec<_> = self.volatile.state.kept_by(self.member.id).collect();
-            // It stays a member, so that others clean up after its remaining threads, should those be cut short.
-            let release = |&id| Change::Hold { id, process: self.member.id, is_held: false };
+            let kept: Vec<_> = self.volatile.state.kept_by(process).collect();
+            let release = |&id| Change::Hold { id, process, is_held: false };
             self.volatile.append(&kept.iter().map(release).collect::<Vec<_>>())?;
-            return self.collect(kept);
+            self.collect(kept)?;
+        } else {
+            Catalog::wipe(&self.volatile.folder)?;
+            self.catch_up()?;
+            self.collect(self.records().map(|(id, _)| id).collect())?;
         }
-        Catalog::wipe(&self.volatile.folder)?;
-        self.catch_up()?;
-        self.collect(self.records().map(|(id, _)| id).collect())
+        // This comes last, so that a kill before it is noticed as a death.
+        self.volatile.append(&[Change::End { id: process }])
     }
 }
 
