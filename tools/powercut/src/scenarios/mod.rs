@@ -3,13 +3,18 @@
 use crate::Scenario;
 
 mod counter;
+mod objects;
 mod store;
+mod transactions;
 
 /// Cheap scenarios come first, since a dropped site is looked for in this order.
 const LISTS: &[&[Scenario]] = &[
     // One list a line, so that additions merge.
     counter::SCENARIOS,
     store::SCENARIOS,
+    transactions::SCENARIOS,
+    objects::SCENARIOS,
+    transactions::LARGE,
 ];
 
 pub fn all() -> impl Iterator<Item = Scenario> {
