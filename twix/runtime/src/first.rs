@@ -44,7 +44,7 @@ fn set_up(token: u64, id: ObjectId) -> Result<Task> {
         process.threads.store(1, Relaxed);
         process.areas.store(1, Relaxed);
         let [low, high, ..] = process.block.request.get().arguments;
-        let files = Files::new(ObjectId { low, high })?;
+        let files = Files::new(ObjectId { low, high }, process.system.store_root)?;
         process.set_locked(Locked { files, watched_vforks: 0, borrows_memory: false });
         Ok(Task::enter())
     }

@@ -1,25 +1,18 @@
-//! Directories: entries that anyone may read, and a writer that keeps a tie for each of them.
-//!
-//! The tie is made before its entry and undone after it, so a name never outlives its object.
+//! Directories: a node with a parent and entries. Anyone may read one; `tree` changes them.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, fence};
 
-use libtwz::lock::{Guard, Token};
 use libtwz::mapping::{Mapping, Shared};
-use libtwz::{sys, view};
-use licorice_abi::{ObjectFlags, ObjectId, Protection, RangeOperation, RangeSpec};
+use libtwz::view;
+use licorice_abi::{ObjectFlags, ObjectId, Protection};
 
-use crate::entries::{Entries, Entry, Idle, Name};
-use crate::node::{self, Attributes, BODY_OFFSET, FORMAT, Header, Kind};
-use crate::{Errno, Result};
+use crate::Result;
+use crate::entries::{Editor, Entries, Entry, Name};
+use crate::node::{self, Attributes, BODY_OFFSET, FORMAT, Header, Kind, Node};
 
-/// Who changes a directory, and when, in nanoseconds since 1970.
-#[derive(Clone, Copy)]
-pub struct Author {
-    pub token: Token,
-    pub now: u64,
-}
+/// Where the entries' part of a directory starts.
+pub(crate) const BODY_END: u64 = BODY_OFFSET + size_of::<Body>() as u64;
 
 #[repr(C)]
 struct Body {
@@ -33,22 +26,24 @@ struct Body {
 // SAFETY: every field is made of atomic words.
 unsafe impl Shared for Body {}
 
+impl Body {
+    fn set_parent(&self, parent: ObjectId) {
+        let moves = self.moves.load(Relaxed).wrapping_add(1);
+        self.parents[moves as usize % 2][0].store(parent.low, Release);
+        self.parents[moves as usize % 2][1].store(parent.high, Release);
+        self.moves.store(moves, Release);
+    }
+}
+
 /// A mapped directory.
-pub struct Directory(Mapping);
+pub struct Directory(Node);
 
 impl Directory {
-    /// Creates a directory that `parent` is about to name.
-    pub fn create(attributes: &Attributes, parent: ObjectId, now: u64) -> Result<Self> {
-        let directory = Self(node::create(attributes, node::WRITING, now)?);
-        directory.set_parent(parent);
-        Ok(directory)
-    }
-
-    /// Creates a directory that is its own parent and lasts for ever.
+    /// Creates a volatile directory that is its own parent and lasts for ever.
     pub fn create_root(attributes: &Attributes, now: u64) -> Result<ObjectId> {
         let mut spec = attributes.spec(node::WRITING);
         spec.flags -= ObjectFlags::DELETED;
-        let root = Self(Mapping::create(&spec, &[])?);
+        let root = Self(Node::new(Mapping::create(&spec, &[])?));
         root.header().start(now);
         root.set_parent(root.id());
         Ok(root.id())
@@ -57,7 +52,16 @@ impl Directory {
     /// Maps a directory without holding it. If it ends, twix puts a blank object in its slot, which reads as a
     /// directory that was removed.
     pub fn map(id: ObjectId) -> Result<Self> {
-        node::map_entry(view::entry(id, Protection::READ_WRITE)).map(Self)
+        node::map_entry(view::entry(id, Protection::READ_WRITE)).map(Node::new).map(Self)
+    }
+
+    /// Gives a new node its first parent.
+    pub(crate) fn fill(node: &Node, parent: ObjectId) {
+        node.at::<Body>(BODY_OFFSET).set_parent(parent);
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.0
     }
 
     pub fn id(&self) -> ObjectId {
@@ -97,13 +101,13 @@ impl Directory {
         }
     }
 
-    /// For the directory's creator, or the holder of the tree's lock for moves.
+    /// For the holder of the lock for moves, or of the directory's own while a move is being finished.
     pub(crate) fn set_parent(&self, parent: ObjectId) {
-        let body = self.body();
-        let moves = body.moves.load(Relaxed).wrapping_add(1);
-        body.parents[moves as usize % 2][0].store(parent.low, Release);
-        body.parents[moves as usize % 2][1].store(parent.high, Release);
-        body.moves.store(moves, Release);
+        self.body().set_parent(parent);
+    }
+
+    pub(crate) fn persist_parent(&self) -> Result<()> {
+        self.0.persist(self.body())
     }
 
     /// What `name` stands for. It may be `.` or `..`.
@@ -117,82 +121,17 @@ impl Directory {
 
     /// A name that stands for `id`.
     pub fn name_of(&self, id: ObjectId) -> Option<Name> {
-        let mut cookie = 0;
-        core::iter::from_fn(|| self.entries().next(&mut cookie))
-            .find(|(_, entry)| entry.id == id)
-            .map(|found| found.0)
+        self.entries().all().find(|(_, entry)| entry.id == id).map(|found| found.0)
     }
 
-    /// Waits to be the one writer. Whoever locks several directories does so in the order of their IDs.
-    pub fn lock(&self, author: Author) -> Writer<'_> {
-        let guard = self.header().lock.lock(author.token);
-        if guard.holder_died {
-            self.entries().recover();
-        }
-        Writer { directory: self, now: author.now, _guard: guard }
-    }
-}
-
-/// The right to change a directory.
-pub struct Writer<'a> {
-    pub directory: &'a Directory,
-    now: u64,
-    _guard: Guard<'a>,
-}
-
-impl Writer<'_> {
-    /// Gives `entry` a name that is free.
-    pub fn add(&self, name: &Name, entry: Entry) -> Result<()> {
-        if self.directory.lookup(name).is_some() {
-            return Err(Errno::EXIST);
-        }
-        self.put(name, entry)
+    /// Records that the directory, which is empty, has lost its name. After a power cut nothing holds it, so this
+    /// need not be durable.
+    pub(crate) fn mark_removed(&self) {
+        self.body().removed.store(1, Release);
     }
 
-    /// Gives `entry` a name, which whatever had it loses.
-    pub fn put(&self, name: &Name, entry: Entry) -> Result<()> {
-        if self.directory.is_removed() {
-            return Err(Errno::NOENT);
-        }
-        let old = self.directory.entries().get(name);
-        sys::object_tie(entry.id, self.directory.id()).map_err(node::no_space)?;
-        let idle = self.directory.entries().put(name, entry).inspect_err(|_| self.untie(Some(entry)))?;
-        self.untie(old);
-        self.finish(idle);
-        Ok(())
-    }
-
-    pub fn remove(&self, name: &Name) {
-        let old = self.directory.entries().get(name);
-        let idle = self.directory.entries().remove(name);
-        self.untie(old);
-        self.finish(idle);
-    }
-
-    /// Records that the directory, which is empty, is losing its name.
-    pub fn mark_removed(&self) {
-        self.directory.body().removed.store(1, Release);
-    }
-
-    fn untie(&self, entry: Option<Entry>) {
-        if let Some(entry) = entry {
-            // The tie is missing if a program has undone it by hand or scribbled the entry. The name goes anyway.
-            let _ = sys::object_untie(entry.id, self.directory.id());
-        }
-    }
-
-    fn finish(&self, idle: Idle) {
-        self.directory.header().touch(self.now);
-        if let Some(idle) = idle {
-            let spec = RangeSpec {
-                operation: RangeOperation::Discard as u32,
-                offset: idle.start,
-                length: idle.end - idle.start,
-                ..RangeSpec::default()
-            };
-            // SAFETY: a directory is reached only through atomics, which are valid for any bytes. If the call
-            // fails, the pages merely stay.
-            let _ = unsafe { sys::object_range(self.directory.id(), &spec) };
-        }
+    /// For the holder of the directory's lock.
+    pub(crate) fn editor(&self) -> Editor<'_> {
+        Editor::of(&self.0)
     }
 }

@@ -2,10 +2,15 @@
 
 #![no_std]
 
+extern crate alloc;
+
+pub mod check;
 pub mod device;
 pub mod directory;
 pub mod entries;
 pub mod errno;
+pub mod file;
+pub mod home;
 pub mod line;
 pub mod node;
 pub mod pipe;
@@ -17,5 +22,6 @@ pub mod signal;
 pub mod symbols;
 pub mod symlink;
 pub mod tree;
+pub mod volume;
 
 pub use errno::{Errno, Result};

@@ -10,7 +10,7 @@ use libtwz::event::{sleep_while, wake_all};
 use libtwz::lock::Token;
 use libtwz::mapping::{Mapping, Shared};
 use libtwz::stream::Stream;
-use licorice_abi::{Hold, ObjectId, SyncOperation};
+use licorice_abi::{Hold, OBJECT_SIZE, ObjectId, PAGE_SIZE, SyncOperation};
 
 use crate::node::{self, Attributes, BODY_OFFSET, Header};
 use crate::{Errno, Result};
@@ -70,7 +70,7 @@ impl Pipe {
             return Err(Errno::NXIO);
         }
         if is_open == [false; 2] {
-            fifo.stream().read_with::<Errno>(token, CAPACITY, |_, _| Ok(()))?;
+            fifo.drop_bytes(token)?;
         }
         let opens = &fifo.body().opens;
         let absent_since = [0, 1].map(|side| (!is_open[side]).then(|| opens[side].load(SeqCst)));
@@ -80,6 +80,17 @@ impl Pipe {
             wake_all(&opens[side as usize]);
         }
         Ok(Self { node, absent_since })
+    }
+
+    /// Empties a FIFO that nobody has open.
+    fn drop_bytes(&self, token: Token) -> Result<()> {
+        if !Header::of(&self.node).is_persistent() {
+            return self.stream().read_with(token, CAPACITY, |_, _| Ok(())).map(drop);
+        }
+        // A power cut may have left any mixture of the stream's states, so it starts again from zeros.
+        let start = BODY_OFFSET + core::mem::offset_of!(Body, stream) as u64;
+        (start..PAGE_SIZE).step_by(8).for_each(|offset| self.node.at::<AtomicU64>(offset).store(0, SeqCst));
+        node::discard(self.id(), PAGE_SIZE..OBJECT_SIZE)
     }
 
     pub fn id(&self) -> ObjectId {

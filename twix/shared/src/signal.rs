@@ -65,6 +65,10 @@ impl WaitStatus {
         }
     }
 
+    pub fn is_killed(self) -> bool {
+        (1..=LAST_SIGNAL).contains(&self.0.into())
+    }
+
     /// The same news as `SIGCHLD` and `waitid` give it.
     pub fn origin(self, pid: u32) -> Origin {
         let (code, value) = match self.0.to_le_bytes() {

@@ -5,10 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libtwz::mapping::Mapping;
 use licorice_abi::{Hold, ObjectId, Protection};
-use linux_raw_sys::general::S_IFLNK;
 use zerocopy::IntoBytes;
 
-use crate::node::{self, Attributes, BODY_OFFSET, Header, Kind, SHORT_TARGET, Status};
+use crate::node::{self, BODY_OFFSET, Header, Kind, SHORT_TARGET, Status};
 use crate::{Errno, Result};
 
 /// The longest target, and the longest path.
@@ -18,23 +17,24 @@ fn text(link: &Mapping) -> &[AtomicU8; MAX_PATH] {
     link.at(BODY_OFFSET)
 }
 
-/// Creates a link with no name.
-pub fn create(target: &[u8], uid: u32, gid: u32, now: u64) -> Result<Mapping> {
+pub fn check_target(target: &[u8]) -> Result<()> {
     match target.len() {
-        0 => return Err(Errno::NOENT),
-        1..=MAX_PATH => {}
-        _ => return Err(Errno::NAMETOOLONG),
+        0 => Err(Errno::NOENT),
+        1..=MAX_PATH => Ok(()),
+        _ => Err(Errno::NAMETOOLONG),
     }
-    let link = node::create(&Attributes { mode: S_IFLNK | 0o777, uid, gid, device: 0 }, node::WRITING, now)?;
-    let header = Header::of(&link);
+}
+
+/// Gives a new link its target.
+pub(crate) fn fill(link: &Mapping, target: &[u8]) {
+    let header = Header::of(link);
     header.size.store(target.len() as u64, Relaxed);
-    text(&link).iter().zip(target).for_each(|(place, &byte)| place.store(byte, Relaxed));
+    text(link).iter().zip(target).for_each(|(place, &byte)| place.store(byte, Relaxed));
     let mut words = [0u64; SHORT_TARGET / 8];
     if let Some(start) = words.as_mut_bytes().get_mut(..target.len()) {
         start.copy_from_slice(target);
         header.short_target.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
     }
-    Ok(link)
 }
 
 /// Puts the target of the link `id` at the end of `buffer`, and returns where it starts.

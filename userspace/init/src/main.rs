@@ -16,31 +16,33 @@ use core::ops::Range;
 use libtwz::lock::Token;
 use libtwz::mapping::Mapping;
 use libtwz::sys;
-use licorice_abi::{CreateSpec, InfoFlags, ObjectFlags, ObjectId, Protection, Settings};
+use licorice_abi::{CreateSpec, InfoFlags, ObjectFlags, ObjectId, Protection, Settings, SystemInfo};
+use twix_shared::node::Author;
 
 use crate::first::Twix;
 use crate::service::Service;
-use crate::support::OrStop;
+use crate::support::{OrStop, stop};
 
 /// The kernel passes the initrd's ID and length.
 #[unsafe(no_mangle)]
 extern "C" fn _start(low: u64, high: u64, length: u64) -> ! {
     // SAFETY: this is the first thing that the program does.
     unsafe { support::set_up() }.or_stop("cannot start");
-    let clock = sys::system_info(InfoFlags::empty()).or_stop("cannot read the clock").clock;
-    let (root, twix) = consume_initrd(ObjectId { low, high }, length, clock.boot_time);
+    let system = sys::system_info(InfoFlags::empty()).or_stop("cannot read the clock");
+    let (root, twix) = consume_initrd(ObjectId { low, high }, length, &system);
 
-    let mut service = Service::new(clock).or_stop("cannot start the process service");
+    let mut service = Service::new(system.clock).or_stop("cannot start the process service");
     first::start(&mut service, &twix, root).or_stop("cannot start the first process");
     service.run()
 }
 
 /// Returns the root directory and twix. The files go on sharing the initrd's pages.
-fn consume_initrd(id: ObjectId, length: u64, now: u64) -> (ObjectId, Twix) {
+fn consume_initrd(id: ObjectId, length: u64, system: &SystemInfo) -> (ObjectId, Twix) {
     let initrd = Mapping::new(id, Protection::READ).or_stop("cannot map the initrd");
-    let token = Token::current().or_stop("cannot start");
+    let author = Author { token: Token::current().or_stop("cannot start"), now: system.clock.boot_time };
     let inbox = sys::object_create(&open_to_all(Protection::READ_WRITE), &[]).or_stop("cannot make the log");
-    let unpacked = unpack::unpack(&initrd, length, now, inbox, token).or_stop("bad initrd");
+    let unpacked = unpack::unpack(&initrd, length, system.store_root, inbox, author)
+        .unwrap_or_else(|failure| stop(format_args!("{failure}")));
     let Range { start, end } = unpacked.twix;
     let twix = Twix::load(&initrd, start, end - start).or_stop("cannot load boot/twix");
     drop(initrd);

@@ -1,24 +1,26 @@
-//! Builds the file tree from the initrd, and makes `/dev`.
+//! Builds the file tree from the initrd, with the store at `/home`, and makes `/dev` and `/proc/mounts`.
 //!
 //! Missing parents are made, and a later entry replaces an earlier one. A regular file is never mapped: the kernel
 //! copies its header and its bytes into it as it is created.
 
+use alloc::string::String;
 use core::fmt;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libtwz::lock::Token;
 use libtwz::mapping::Mapping;
 use libtwz::sys;
-use licorice_abi::{CopyRange, CreateSpec, Hold, ObjectId};
+use licorice_abi::{CopyRange, CreateSpec, Hold, ObjectFlags, ObjectId};
 use licorice_archive::{Content, Damage};
 use linux_raw_sys::general::{S_IFDIR, S_IFREG};
 use twix_shared::device::DEVICES;
-use twix_shared::directory::{Author, Directory};
+use twix_shared::directory::Directory;
 use twix_shared::entries::Entry;
-use twix_shared::node::{self, Attributes, DATA_OFFSET, Header, Kind, MAX_FILE_SIZE};
+use twix_shared::file::File;
+use twix_shared::home::{self, MountError};
+use twix_shared::node::{self, Attributes, Author, DATA_OFFSET, Header, Kind, MAX_FILE_SIZE};
 use twix_shared::tree::{Last, Place, Tree};
-use twix_shared::{Errno, Result, symlink};
+use twix_shared::{Errno, Result};
 
 const TWIX: &[u8] = b"boot/twix";
 const INIT: &[u8] = b"boot/init";
@@ -32,30 +34,35 @@ pub struct Unpacked {
 
 pub enum Failure<'a> {
     Damaged(Damage),
+    Home(MountError),
     Path(&'a [u8], Errno),
 }
 
 impl fmt::Display for Failure<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Damaged(damage) => damage.fmt(formatter),
+            Self::Damaged(damage) => write!(formatter, "bad initrd: {damage}"),
+            Self::Home(error) => write!(formatter, "cannot mount /home: {error}"),
             Self::Path(path, error) => write!(formatter, "cannot unpack /{}: {error}", path.escape_ascii()),
         }
     }
 }
 
-/// Unpacks the first `length` bytes of `initrd`. `now` is in nanoseconds since 1970.
+/// Unpacks the first `length` bytes of `initrd`. `home` is the store's root, or none.
 pub fn unpack(
     initrd: &Mapping,
     length: u64,
-    now: u64,
+    home: ObjectId,
     log_inbox: ObjectId,
-    token: Token,
+    author: Author,
 ) -> core::result::Result<Unpacked, Failure<'_>> {
     // SAFETY: the kernel filled this many bytes of the object, and nothing writes to it.
     let archive = unsafe { core::slice::from_raw_parts(initrd.pointer(0), length as usize) };
-    let builder =
-        Builder::new(initrd.id(), Author { token, now }).map_err(|error| Failure::Path(b"", error))?;
+    let builder = Builder::new(initrd.id(), home, author).map_err(|error| Failure::Path(b"", error))?;
+    if home.some().is_some() {
+        home::mount(&builder.tree, author).map_err(Failure::Home)?;
+    }
+    builder.add_mounts().map_err(|error| Failure::Path(b"proc/mounts", error))?;
     let mut twix = None;
     for entry in licorice_archive::entries(archive) {
         let entry = entry.map_err(Failure::Damaged)?;
@@ -80,60 +87,81 @@ struct Builder {
 }
 
 impl Builder {
-    fn new(initrd: ObjectId, author: Author) -> Result<Self> {
+    fn new(initrd: ObjectId, home: ObjectId, author: Author) -> Result<Self> {
         let root = Directory::create_root(&Attributes::owned_by_root(DIRECTORY_MODE), author.now)?;
         let template = node::create_blank(&Attributes::owned_by_root(S_IFREG | 0o600), node::WRITING)?;
-        Ok(Self { tree: Tree::new(root), initrd, template, author })
+        Ok(Self { tree: Tree::new(root, home), initrd, template, author })
     }
 
     fn add(&self, entry: &licorice_archive::Entry) -> Result<()> {
         let start = self.make_directories(self.tree.root(), entry.prefix)?;
         let modified = entry.modified.saturating_mul(1_000_000_000).min(i64::MAX as u64);
         match entry.content {
-            Content::Directory => {
-                let id = self.make_directories(start, entry.path)?;
-                Ok(sys::object_update(id, &Attributes::owned_by_root(S_IFDIR | entry.mode).settings())?)
-            }
+            Content::Directory => match self.make_directories(start, entry.path)? {
+                // It keeps the mode that it had before this boot.
+                id if id == self.tree.home() => Ok(()),
+                id => {
+                    Ok(sys::object_update(id, &Attributes::owned_by_root(S_IFDIR | entry.mode).settings())?)
+                }
+            },
             Content::File { offset, bytes } => {
                 let attributes = Attributes::owned_by_root(S_IFREG | entry.mode);
-                let file = self.create(&attributes, modified, offset as u64, bytes.len() as u64)?;
-                self.name(start, entry.path, file)
+                let contents = offset as u64..(offset + bytes.len()) as u64;
+                self.add_node(self.place(start, entry.path)?, &attributes, modified, contents)
             }
             Content::HardLink(target) => {
-                match self.tree.locate(self.tree.root(), target, Last::Keep)?.existing()? {
-                    Entry { kind: Kind::Directory, .. } => Err(Errno::PERM),
-                    target => self.name(start, entry.path, target),
-                }
+                let target = self.tree.locate(self.tree.root(), target, Last::Keep)?.existing()?;
+                self.name(self.place(start, entry.path)?, target.id)
             }
             Content::SymbolicLink(target) => {
-                let link = symlink::create(target, 0, 0, modified)?;
-                self.name(start, entry.path, Entry { id: link.id(), kind: Kind::Symlink })
+                let place = self.vacate(self.place(start, entry.path)?)?;
+                self.tree.make_symlink(&place, target, [0, 0], Author { now: modified, ..self.author })
             }
         }
+    }
+
+    /// Attaches `/home`, and lists the file systems for `df`.
+    fn add_mounts(&self) -> Result<()> {
+        let mut table = String::from("memory / twix rw 0 0\n");
+        if self.tree.home().some().is_some() {
+            self.tree.attach_home(&self.place(self.tree.root(), b"home")?, self.author)?;
+            table += "store /home twix rw 0 0\n";
+        }
+        let place = self.place(self.tree.root(), b"proc/mounts")?;
+        let file = self.tree.make_node(&place, &Attributes::owned_by_root(S_IFREG | 0o444), self.author)?;
+        File(file).write_all_at(0, table.as_bytes(), self.author, &self.tree)
     }
 
     fn add_devices(&self, log_inbox: ObjectId) -> Result<()> {
         let directory = self.make_directories(self.tree.root(), b"dev")?;
+        let place = |name: &str| self.place(directory, name.as_bytes());
         for device in &DEVICES {
-            let node = self.create(&device.attributes, self.author.now, 0, 0)?;
-            self.name(directory, device.name.as_bytes(), node)?;
+            self.add_node(place(device.name)?, &device.attributes, self.author.now, 0..0)?;
         }
         self.make_directories(directory, b"fd")?;
         for (name, target) in [("stdin", b"fd/0"), ("stdout", b"fd/1"), ("stderr", b"fd/2")] {
-            let link = symlink::create(target, 0, 0, self.author.now)?;
-            self.name(directory, name.as_bytes(), Entry { id: link.id(), kind: Kind::Symlink })?;
+            self.tree.make_symlink(&self.vacate(place(name)?)?, target, [0, 0], self.author)?;
         }
-        self.name(directory, b"log", Entry { id: log_inbox, kind: Kind::Native })
+        self.name(place("log")?, log_inbox)
     }
 
-    /// Creates a node whose contents are the `size` bytes at `offset` in the initrd.
-    fn create(&self, attributes: &Attributes, modified: u64, offset: u64, size: u64) -> Result<Entry> {
+    /// Puts a node at `place` whose contents are a range of the initrd.
+    fn add_node(
+        &self,
+        place: Place,
+        attributes: &Attributes,
+        modified: u64,
+        contents: Range<u64>,
+    ) -> Result<()> {
+        let size = contents.end - contents.start;
         if size > MAX_FILE_SIZE {
             return Err(Errno::FBIG);
         }
+        let is_persistent = self.tree.directory(place.directory)?.node().is_persistent();
         let header = Header::of(&self.template);
         header.start(modified);
         header.size.store(size, Relaxed);
+        header.persistent.store(is_persistent.into(), Relaxed);
         let sources = [
             CopyRange {
                 source: self.template.id(),
@@ -142,26 +170,33 @@ impl Builder {
             },
             CopyRange {
                 source: self.initrd,
-                source_offset: offset,
+                source_offset: contents.start,
                 target_offset: DATA_OFFSET,
                 length: size,
             },
         ];
-        let spec = CreateSpec { anchor: self.template.id(), ..attributes.spec(Hold::empty()) };
-        let id = sys::object_create(&spec, &sources[..if size == 0 { 1 } else { 2 }])?;
-        Ok(Entry { id, kind: attributes.kind() })
+        let mut spec = CreateSpec { anchor: self.template.id(), ..attributes.spec(Hold::empty()) };
+        spec.flags.set(ObjectFlags::PERSISTENT, is_persistent);
+        self.name(place, sys::object_create(&spec, &sources[..if size == 0 { 1 } else { 2 }])?)
     }
 
-    /// Makes `path` name `entry`, in place of anything but a directory.
-    fn name(&self, start: ObjectId, path: &[u8], entry: Entry) -> Result<()> {
+    /// Finds the end of `path`, after making the directories that lead to it.
+    fn place(&self, start: ObjectId, path: &[u8]) -> Result<Place> {
         let (parents, name) =
             path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
-        let Place { directory, name, entry: old, .. } =
-            self.tree.locate(self.make_directories(start, parents)?, name, Last::Keep)?;
-        if old.is_some_and(|old| old.kind == Kind::Directory) {
-            return Err(Errno::ISDIR);
+        self.tree.locate(self.make_directories(start, parents)?, name, Last::Keep)
+    }
+
+    /// Frees the name at `place`, unless it is a directory's.
+    fn vacate(&self, place: Place) -> Result<Place> {
+        if place.entry.is_some() {
+            self.tree.unlink(&place, self.author)?;
         }
-        self.tree.directory(directory)?.lock(self.author).put(&name, entry)
+        Ok(Place { entry: None, ..place })
+    }
+
+    fn name(&self, place: Place, id: ObjectId) -> Result<()> {
+        self.tree.link(&self.vacate(place)?, id, self.author)
     }
 
     /// Returns the directory at `path`, after making whichever of its components are missing.

@@ -7,21 +7,23 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 use libtwz::mapping::{Mapping, Shared};
 use libtwz::{sys, view};
 use licorice_abi::{CreateSpec, ObjectFlags, ObjectId, Protection, Settings};
-use linux_raw_sys::general::{O_ACCMODE, O_APPEND, O_NONBLOCK, O_PATH, O_RDONLY, O_RDWR, O_WRONLY};
+use linux_raw_sys::general::{
+    O_ACCMODE, O_APPEND, O_DSYNC, O_NONBLOCK, O_PATH, O_RDONLY, O_RDWR, O_SYNC, O_WRONLY,
+};
+use twix_shared::file::File;
 use twix_shared::node::{self, Kept};
 use twix_shared::pipe::{Pipe, Side};
 use twix_shared::pty::{End, Pty};
 use twix_shared::{Errno, Result};
 
 use super::device::OpenDevice;
-use super::regular::Regular;
 
 /// The status flags that `F_SETFL` can change.
 const CHANGEABLE: u32 = O_APPEND | O_NONBLOCK;
 
 /// What is open. Each holds its object.
 pub enum Target {
-    Regular(Regular),
+    Regular(File),
     Directory(Kept),
     Pipe(Pipe),
     Fifo(Pipe),
@@ -46,6 +48,8 @@ pub struct Description {
     pub target: Target,
     /// The access mode, or `O_PATH`.
     access: u32,
+    /// `O_SYNC` or `O_DSYNC`, if it was opened with one.
+    sync: u32,
     /// The state until the first fork, so that a file that is never inherited costs no second object.
     private: State,
     shared: OnceCell<Mapping>,
@@ -55,7 +59,8 @@ impl Description {
     /// `flags` are those of `open`.
     pub fn new(target: Target, flags: u32) -> Self {
         let access = if flags & O_PATH != 0 { O_PATH } else { flags & O_ACCMODE };
-        let description = Self { target, access, private: State::default(), shared: OnceCell::new() };
+        let sync = flags & (O_SYNC | O_DSYNC);
+        let description = Self { target, access, sync, private: State::default(), shared: OnceCell::new() };
         // A new pipe's page is left untouched if it can be.
         if flags & CHANGEABLE != 0 {
             description.set_flags(flags);
@@ -105,7 +110,7 @@ impl Description {
 
     /// What `F_GETFL` gives.
     pub fn flags(&self) -> u32 {
-        self.access | self.flags_word().load(Relaxed) & CHANGEABLE
+        self.access | self.sync | self.flags_word().load(Relaxed) & CHANGEABLE
     }
 
     pub fn set_flags(&self, flags: u32) {

@@ -9,7 +9,7 @@ use twix_shared::{Errno, Result};
 use super::buffers::Buffers;
 use super::poll::{self, Timeout};
 use super::status::{self, Subject};
-use super::{descriptors, ioctl, listing, names, open, pipe, transfer};
+use super::{descriptors, ioctl, listing, names, open, pipe, sync, transfer};
 use crate::task::Task;
 
 const LOOKUP: u32 = LOOKUP_CALL as u32;
@@ -37,9 +37,9 @@ pub fn dispatch(task: &mut Task, number: u64, arguments: &[u64; 6]) -> Option<Re
         __NR_lseek => transfer::lseek(task, fd, b as i64, c as u32),
         __NR_truncate => transfer::truncate(task, a, b),
         __NR_ftruncate => transfer::ftruncate(task, fd, b),
-        __NR_fsync | __NR_fdatasync => transfer::fsync(task, fd),
-        __NR_syncfs => descriptors::get(task, fd).map(|_| 0),
-        __NR_sync => Ok(0),
+        __NR_fsync | __NR_fdatasync => sync::fsync(task, fd),
+        __NR_syncfs => sync::syncfs(task, fd),
+        __NR_sync => sync::sync(task),
         __NR_fadvise64 => transfer::fadvise(task, fd),
         __NR_fallocate | __NR_setxattr..=__NR_fremovexattr => Err(Errno::OPNOTSUPP),
 

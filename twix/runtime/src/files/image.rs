@@ -2,23 +2,23 @@
 
 use licorice_abi::ObjectId;
 use twix_shared::device::Device;
+use twix_shared::file::File;
 use twix_shared::node::{Kind, Status};
 use twix_shared::tree::Last;
 use twix_shared::{Errno, Result};
 
 use super::description::Target;
-use super::regular::Regular;
 use super::{descriptors, path, status};
 use crate::task::Task;
 use crate::user;
 
 /// A regular file that may be run.
-pub struct Executable(Regular);
+pub struct Executable(File);
 
 impl Executable {
     /// The file that a program was loaded from, whatever has become of its name and mode since.
     pub fn of_object(id: ObjectId) -> Result<Self> {
-        Regular::open(id, false).map(Self)
+        File::open(id, false).map(Self)
     }
 
     pub fn id(&self) -> ObjectId {
@@ -43,21 +43,26 @@ pub fn open_executable(task: &mut Task, from: i32, path: &[u8]) -> Result<Execut
         if status.kind != Kind::Regular || !status::is_executable(&status) {
             return Err(Errno::ACCES);
         }
-        Regular::open(id, false).map(Executable)
+        File::open(id, false).map(Executable)
     })
 }
 
 /// What a descriptor gives `mmap`.
 pub enum Mappable {
-    File { id: ObjectId, readable: bool, writable: bool },
+    File { id: ObjectId, readable: bool, writable: bool, is_persistent: bool },
     Zero,
 }
 
-pub fn mappable(task: &mut Task, fd: i32) -> Result<Mappable> {
+/// `is_persistent` is looked up only for a `shared` mapping that may come to be written.
+pub fn mappable(task: &mut Task, fd: i32, shared: bool) -> Result<Mappable> {
     let description = descriptors::get(task, fd)?;
     let (readable, writable) = (description.is_readable(), description.is_writable());
     match &description.target {
-        Target::Regular(file) => Ok(Mappable::File { id: file.id(), readable, writable }),
+        Target::Regular(file) => {
+            let is_persistent =
+                shared && writable && task.system().store_root.some().is_some() && file.0.is_persistent();
+            Ok(Mappable::File { id: file.id(), readable, writable, is_persistent })
+        }
         Target::Device(open) if open.device == Device::Zero => Ok(Mappable::Zero),
         _ => Err(Errno::NODEV),
     }

@@ -17,7 +17,7 @@ const NAME_OFFSET: usize = 19;
 pub fn getdents64(task: &mut Task, fd: i32, address: u64, size: u32) -> Result<u64> {
     let description = descriptors::get(task, fd)?;
     let Target::Directory(kept) = &description.target else { return Err(Errno::NOTDIR) };
-    let directory = task.files().tree.directory(kept.id())?;
+    let directory = task.files().tree.directory_to_read(kept.id())?;
     if directory.is_removed() {
         return Err(Errno::NOENT);
     }

@@ -18,20 +18,21 @@ mod pipe;
 mod poll;
 mod regular;
 mod status;
+mod sync;
 mod terminal;
 mod transfer;
 mod wait;
 
 use licorice_abi::ObjectId;
 use twix_shared::Result;
-use twix_shared::directory::Author;
-use twix_shared::node::{Attributes, Kept};
+use twix_shared::node::{Attributes, Author, Kept};
 use twix_shared::tree::Tree;
 
 use self::descriptors::Descriptors;
 pub use self::dispatch::dispatch;
 pub use self::image::{Executable, Mappable, mappable, open_executable};
 pub use self::path::resolve_id;
+pub use self::sync::recover;
 use crate::task::Task;
 
 /// What a process knows about files.
@@ -43,14 +44,14 @@ pub struct Files {
 }
 
 impl Files {
-    /// A process with no descriptors, working in `root`.
-    pub fn new(root: ObjectId) -> Result<Self> {
+    /// A process with no descriptors, working in `root`. `home` is the store's root, or none.
+    pub fn new(root: ObjectId, home: ObjectId) -> Result<Self> {
         let working_directory = Kept::new(root)?;
         Ok(Self {
             descriptors: Descriptors::default(),
             working_directory,
             umask: 0o022,
-            tree: Tree::new(root),
+            tree: Tree::new(root, home),
         })
     }
 

@@ -6,23 +6,17 @@ use linux_raw_sys::general::{
     S_IFCHR, S_IFDIR, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK,
 };
 use twix_shared::entries::Entry;
-use twix_shared::node::{self, Kept, Kind, Status};
+use twix_shared::node::{self, Kept, Kind};
 use twix_shared::symlink::{self, MAX_PATH};
-use twix_shared::tree::{Last, Place};
+use twix_shared::tree::Last;
 use twix_shared::{Errno, Result};
 
 use super::{author, new_attributes, path};
 use crate::task::Task;
 use crate::user;
 
-fn link(task: &mut Task, place: &Place, id: ObjectId, kind: Kind) -> Result<u64> {
-    let author = author(task);
-    task.files().tree.link(place, Entry { id, kind }, author).map(|()| 0)
-}
-
 pub fn mkdirat(task: &mut Task, from: i32, path: u64, permissions: u32) -> Result<u64> {
     let place = path::locate(task, from, path, Last::Keep)?;
-    super::regular::check_space()?;
     let (attributes, author) = (new_attributes(task, S_IFDIR, permissions & 0o1777), author(task));
     task.files().tree.make_directory(&place, &attributes, author).map(|_| 0)
 }
@@ -36,19 +30,17 @@ pub fn mknodat(task: &mut Task, from: i32, path: u64, mode: u32, device: u32) ->
         _ => return Err(Errno::INVAL),
     };
     let place = path::locate(task, from, path, Last::Keep)?;
-    super::regular::check_space()?;
     let attributes = node::Attributes { device, ..new_attributes(task, file_type, mode) };
-    let node = node::create(&attributes, node::WRITING, task.wall_time())?;
-    link(task, &place, node.id(), attributes.kind())
+    let author = author(task);
+    task.files().tree.make_node(&place, &attributes, author).map(|_| 0)
 }
 
 pub fn symlinkat(task: &mut Task, target: u64, from: i32, path: u64) -> Result<u64> {
-    super::regular::check_space()?;
-    let ids = task.ids();
-    let node =
-        path::with_string(target, |target| symlink::create(target, ids.uid, ids.gid, task.wall_time()))?;
-    let place = path::locate(task, from, path, Last::Keep)?;
-    link(task, &place, node.id(), Kind::Symlink)
+    path::with_string(target, |target| {
+        symlink::check_target(target)?;
+        let (place, ids, author) = (path::locate(task, from, path, Last::Keep)?, task.ids(), author(task));
+        task.files().tree.make_symlink(&place, target, [ids.uid, ids.gid], author).map(|()| 0)
+    })
 }
 
 pub fn readlinkat(task: &mut Task, from: i32, path: u64, address: u64, size: i32) -> Result<u64> {
@@ -83,15 +75,8 @@ pub fn lookup_native(task: &mut Task, path: u64, id_address: u64) -> Result<u64>
 }
 
 fn link_object(task: &mut Task, id: ObjectId, from: i32, path: u64) -> Result<u64> {
-    let place = path::locate(task, from, path, Last::Keep)?;
-    let status = Status::of(id)?;
-    place.check_free(status.kind)?;
-    match status.kind {
-        Kind::Directory => Err(Errno::PERM),
-        // A node that has lost its last name never gets another.
-        kind if kind != Kind::Native && status.links == 0 => Err(Errno::NOENT),
-        kind => link(task, &place, id, kind),
-    }
+    let (place, author) = (path::locate(task, from, path, Last::Keep)?, author(task));
+    task.files().tree.link(&place, id, author).map(|()| 0)
 }
 
 pub fn unlinkat(task: &mut Task, from: i32, path: u64, flags: u32) -> Result<u64> {

@@ -5,12 +5,12 @@ use linux_raw_sys::general::{
     S_IFREG,
 };
 use twix_shared::entries::Entry;
-use twix_shared::node::{self, Kept, Kind};
+use twix_shared::file::File;
+use twix_shared::node::{Kept, Kind};
 use twix_shared::tree::{Last, Place};
 use twix_shared::{Errno, Result};
 
 use super::description::Target;
-use super::regular::{self, Regular};
 use super::{author, descriptors, device, new_attributes, path, pipe};
 use crate::task::Task;
 
@@ -55,11 +55,9 @@ pub fn openat(task: &mut Task, from: i32, path: u64, mut flags: u32, permissions
 }
 
 fn create(task: &mut Task, place: &Place, flags: u32, permissions: u32) -> Result<i32> {
-    regular::check_space()?;
-    let author = author(task);
-    let file = node::create(&new_attributes(task, S_IFREG, permissions), node::WRITING, author.now)?;
-    task.files().tree.link(place, Entry { id: file.id(), kind: Kind::Regular }, author)?;
-    descriptors::install(task, Target::Regular(Regular(file)), flags)
+    let (attributes, author) = (new_attributes(task, S_IFREG, permissions), author(task));
+    let file = task.files().tree.make_node(place, &attributes, author)?;
+    descriptors::install(task, Target::Regular(File(file)), flags)
 }
 
 fn open_existing(task: &mut Task, Entry { id, kind }: Entry, flags: u32) -> Result<i32> {
@@ -70,9 +68,9 @@ fn open_existing(task: &mut Task, Entry { id, kind }: Entry, flags: u32) -> Resu
         _ if flags & O_DIRECTORY != 0 => return Err(Errno::NOTDIR),
         _ if flags & O_PATH != 0 => Target::Path(Kept::new(id)?),
         Kind::Regular => {
-            let file = Regular::open(id, changes)?;
+            let file = File::open(id, changes)?;
             if flags & O_TRUNC != 0 {
-                file.resize(0, author(task))?;
+                file.resize(0, author(task), &task.files().tree)?;
             }
             Target::Regular(file)
         }

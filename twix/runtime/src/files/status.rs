@@ -1,24 +1,20 @@
 //! `stat`, and the calls that change what it reports.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use libtwz::sys;
 use licorice_abi::{InfoFlags, ObjectId, PAGE_SIZE};
 use linux_raw_sys::general::{
     AT_EACCESS, AT_NO_AUTOMOUNT, R_OK, S_IFMT, S_ISGID, S_ISUID, S_IXGRP, UTIME_NOW, UTIME_OMIT, W_OK, X_OK,
 };
 use twix_shared::entries::MAX_NAME;
-use twix_shared::node::{self, Attributes, FORMAT, Header, Kind, Status};
+use twix_shared::node::{self, Attributes, FORMAT, Kind, Node, Status};
 use twix_shared::{Errno, Result};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::{descriptors, path, regular};
+use super::{descriptors, path};
 use crate::task::Task;
 use crate::user;
 
 const SECOND: i64 = 1_000_000_000;
-/// Every object is on the one file system.
-const FILE_SYSTEM: u64 = 1;
 
 /// How a call names the object that it acts on.
 #[derive(Clone, Copy)]
@@ -36,11 +32,12 @@ impl Subject {
         path::with_current(task, find, act)
     }
 
-    /// Runs `change` on the node's status and header, and records the time.
+    /// Runs `change` on the node's status, and then sets its times of access and modification, if they are given.
     fn change(
         self,
         task: &mut Task,
-        change: impl Fn(ObjectId, Status, &Header) -> Result<()>,
+        [accessed, modified]: [Option<u64>; 2],
+        change: impl Fn(ObjectId, Status) -> Result<()>,
     ) -> Result<u64> {
         let now = task.wall_time();
         self.with(task, |id| {
@@ -48,12 +45,16 @@ impl Subject {
             if status.kind == Kind::Native {
                 return Err(Errno::PERM);
             }
-            let node = node::open(id, node::WRITING)?;
-            change(id, status, Header::of(&node))?;
-            Header::of(&node).changed.store(now, Relaxed);
-            Ok(0)
+            let node = Node::open(id, node::WRITING)?;
+            change(id, status)?;
+            node.set_times(accessed, modified, now).map(|()| 0)
         })
     }
+}
+
+/// `st_dev`.
+fn file_system(status: &Status) -> u64 {
+    if status.is_persistent { 2 } else { 1 }
 }
 
 /// Linux's `struct stat`.
@@ -87,7 +88,7 @@ pub fn stat(task: &mut Task, subject: Subject, address: u64) -> Result<u64> {
     };
     let times = [status.accessed, status.modified, status.changed];
     let stat = Stat {
-        file_system: FILE_SYSTEM,
+        file_system: file_system(&status),
         inode: id.low,
         links: status.links,
         mode,
@@ -121,19 +122,24 @@ struct FileSystem {
 }
 
 pub fn statfs(task: &mut Task, subject: Subject, address: u64) -> Result<u64> {
-    subject.with(task, |_| Ok(()))?;
+    let status = subject.with(task, Status::of)?;
     let system = sys::system_info(InfoFlags::empty())?;
-    // A node needs at least a frame.
-    let free = system.free_frames;
+    let (blocks, free, available, objects) = match status.is_persistent {
+        true => {
+            (system.store_frames, system.store_free_frames, system.store_free_frames, system.store_objects)
+        }
+        false => (system.total_frames, system.free_frames, node::free_memory()? / PAGE_SIZE, system.objects),
+    };
     let report = FileSystem {
         magic: u64::from(FORMAT as u32),
         block_size: PAGE_SIZE,
-        blocks: system.total_frames,
+        blocks,
         free_blocks: free,
-        available_blocks: regular::free_space()? / PAGE_SIZE,
-        nodes: system.objects + free,
+        available_blocks: available,
+        // A node needs at least a frame.
+        nodes: objects + free,
         free_nodes: free,
-        id: FILE_SYSTEM,
+        id: file_system(&status),
         longest_name: MAX_NAME as u64,
         fragment_size: PAGE_SIZE,
         unused: [0; 5],
@@ -157,7 +163,7 @@ pub fn faccessat(task: &mut Task, from: i32, path: u64, wanted: u32, flags: u32)
 }
 
 pub fn chmod(task: &mut Task, subject: Subject, permissions: u32) -> Result<u64> {
-    subject.change(task, |id, Status { kind, attributes, .. }, _| {
+    subject.change(task, [None; 2], |id, Status { kind, attributes, .. }| {
         if kind == Kind::Symlink {
             return Err(Errno::OPNOTSUPP);
         }
@@ -168,7 +174,7 @@ pub fn chmod(task: &mut Task, subject: Subject, permissions: u32) -> Result<u64>
 
 pub fn chown(task: &mut Task, subject: Subject, uid: u32, gid: u32) -> Result<u64> {
     let or_old = |new: u32, old: u32| if new == u32::MAX { old } else { new };
-    subject.change(task, |id, Status { kind, attributes: old, .. }, _| {
+    subject.change(task, [None; 2], |id, Status { kind, attributes: old, .. }| {
         let lost = match kind {
             Kind::Directory => 0,
             _ if old.mode & S_IXGRP != 0 => S_ISUID | S_ISGID,
@@ -201,9 +207,5 @@ pub fn utimensat(task: &mut Task, from: i32, path: u64, times: u64, flags: u32) 
         });
     let (accessed, modified) = (accessed?, modified?);
     let subject = if path == 0 { Subject::Descriptor(from) } else { Subject::Path { from, path, flags } };
-    subject.change(task, |_, _, header| {
-        accessed.inspect(|&time| header.accessed.store(time, Relaxed));
-        modified.inspect(|&time| header.modified.store(time, Relaxed));
-        Ok(())
-    })
+    subject.change(task, [accessed, modified], |_, _| Ok(()))
 }

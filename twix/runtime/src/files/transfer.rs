@@ -3,9 +3,8 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::{
-    AT_FDCWD, O_APPEND, POLLIN, POLLOUT, SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET,
-};
+use linux_raw_sys::general::{AT_FDCWD, POLLIN, POLLOUT, SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET};
+use twix_shared::file::File;
 use twix_shared::node::Kind;
 use twix_shared::pty::End;
 use twix_shared::tree::Last;
@@ -13,9 +12,8 @@ use twix_shared::{Errno, Result};
 
 use super::buffers::Buffers;
 use super::description::{Description, Target};
-use super::regular::Regular;
 use super::wait::{Attempt, Stall, block_on};
-use super::{author, descriptors, path, pipe, terminal};
+use super::{author, descriptors, path, pipe, regular, terminal};
 use crate::task::Task;
 use crate::user;
 
@@ -46,7 +44,11 @@ pub fn read(task: &mut Task, fd: i32, mut buffers: Buffers, position: Option<u64
             _ if buffers.length() == 0 => Ok(()),
             Target::Regular(file) => {
                 let position = position.map(AtomicU64::new);
-                Ok(file.read(position.as_ref().unwrap_or_else(|| description.offset()), &mut buffers)?)
+                Ok(regular::read(
+                    file,
+                    position.as_ref().unwrap_or_else(|| description.offset()),
+                    &mut buffers,
+                )?)
             }
             Target::Pipe(end) | Target::Fifo(end) => pipe::read(task, end, &mut buffers),
             Target::Terminal(pty, End::Master) => terminal::read_master(task, pty, &mut buffers),
@@ -78,7 +80,7 @@ fn try_write(
         Target::Regular(file) => {
             let position = position.map(AtomicU64::new);
             let offset = position.as_ref().unwrap_or_else(|| description.offset());
-            Ok(file.write(offset, description.flags() & O_APPEND != 0, buffers, author(task))?)
+            Ok(regular::write(task, file, offset, description.flags(), buffers)?)
         }
         Target::Pipe(end) | Target::Fifo(end) => pipe::write(task, end, buffers),
         Target::Terminal(pty, End::Master) => terminal::write_master(task, pty, buffers),
@@ -146,7 +148,9 @@ pub fn lseek(task: &mut Task, fd: i32, distance: i64, whence: u32) -> Result<u64
 pub fn ftruncate(task: &mut Task, fd: i32, size: u64) -> Result<u64> {
     let (size, description) = (non_negative(size)?, descriptors::get(task, fd)?);
     match &description.target {
-        Target::Regular(file) if description.is_writable() => file.resize(size, author(task)).map(|()| 0),
+        Target::Regular(file) if description.is_writable() => {
+            file.resize(size, author(task), &task.files().tree).map(|()| 0)
+        }
         _ => Err(Errno::INVAL),
     }
 }
@@ -154,21 +158,15 @@ pub fn ftruncate(task: &mut Task, fd: i32, size: u64) -> Result<u64> {
 pub fn truncate(task: &mut Task, path: u64, size: u64) -> Result<u64> {
     let (size, entry) = (non_negative(size)?, path::locate(task, AT_FDCWD, path, Last::Follow)?.existing()?);
     match entry.kind {
-        Kind::Regular => Regular::open(entry.id, true)?.resize(size, author(task)).map(|()| 0),
+        Kind::Regular => {
+            File::open(entry.id, true)?.resize(size, author(task), &task.files().tree).map(|()| 0)
+        }
         Kind::Directory => Err(Errno::ISDIR),
         _ => Err(Errno::INVAL),
     }
 }
 
-/// Files are memory, and every write is in its object when it returns. Nothing is left to flush.
-pub fn fsync(task: &mut Task, fd: i32) -> Result<u64> {
-    match descriptors::get(task, fd)?.target {
-        Target::Regular(_) | Target::Directory(_) => Ok(0),
-        _ => Err(Errno::INVAL),
-    }
-}
-
-/// For the same reason no advice can help.
+/// Files are mapped memory, so no advice can help.
 pub fn fadvise(task: &mut Task, fd: i32) -> Result<u64> {
     check_position(&*descriptors::get(task, fd)?, Some(0)).map(|()| 0)
 }

@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use libtwz::sys;
 use licorice_abi::{OBJECT_SIZE, PAGE_SIZE, Protection, USER_END};
 use linux_raw_sys::general::{
     MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTNEED, MADV_FREE, MADV_NOHUGEPAGE, MADV_NORMAL,
@@ -9,8 +10,9 @@ use linux_raw_sys::general::{
     MAP_HUGETLB, MAP_PRIVATE, MAP_SHARED, MAP_SHARED_VALIDATE, MAP_TYPE, MREMAP_FIXED, MREMAP_MAYMOVE,
     MS_ASYNC, MS_INVALIDATE, MS_SYNC, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
+use twix_shared::file::File;
 use twix_shared::node::DATA_OFFSET;
-use twix_shared::regions::{FILE, READ_ONLY, Region, SHARED};
+use twix_shared::regions::{FILE, PERSISTENT, READ_ONLY, Region, SHARED};
 use twix_shared::{Errno, Result};
 
 use super::backing::{self, Fresh};
@@ -48,6 +50,14 @@ fn check_span(region: &Region) -> Result<()> {
     if fits || region.object.some().is_none() { Ok(()) } else { Err(Errno::NOMEM) }
 }
 
+/// Tells a persistent file that `region` may write to it, so that `fsync` covers those writes.
+fn note_writes(region: &Region) -> Result<()> {
+    if region.flags & PERSISTENT != 0 && region.protection.contains(Protection::WRITE) {
+        File::open(region.object, true)?.note_mapping();
+    }
+    Ok(())
+}
+
 pub fn mmap(task: &mut Task, &[address, length, rights, flags, fd, offset]: &[u64; 6]) -> Result<u64> {
     let flags = flags as u32;
     let shared = match flags & MAP_TYPE {
@@ -61,11 +71,13 @@ pub fn mmap(task: &mut Task, &[address, length, rights, flags, fd, offset]: &[u6
     let length = whole_pages(length)?;
     let mut region = Region::anonymous(0..length, protection(rights));
     region.flags = if shared { SHARED } else { 0 };
-    let source = if flags & MAP_ANONYMOUS != 0 { Mappable::Zero } else { files::mappable(task, fd as i32)? };
+    let source =
+        if flags & MAP_ANONYMOUS != 0 { Mappable::Zero } else { files::mappable(task, fd as i32, shared)? };
     let mut zeros = None;
     match source {
-        Mappable::File { id, readable, writable } => {
+        Mappable::File { id, readable, writable, is_persistent } => {
             region.flags |= FILE | if shared && !writable { READ_ONLY } else { 0 };
+            region.flags |= if is_persistent { PERSISTENT } else { 0 };
             (region.object, region.offset) = (id, offset.saturating_add(DATA_OFFSET));
             if !readable || (region.flags & READ_ONLY != 0 && region.protection.contains(Protection::WRITE)) {
                 return Err(Errno::ACCES);
@@ -79,6 +91,7 @@ pub fn mmap(task: &mut Task, &[address, length, rights, flags, fd, offset]: &[u6
         Mappable::Zero => {}
     }
     check_span(&region)?;
+    note_writes(&region)?;
 
     let mut space = Space::lock();
     let range = place(&space, address, length, flags)?;
@@ -116,7 +129,9 @@ pub fn mprotect(address: u64, length: u64, rights: u64) -> Result<u64> {
         }
         let part = region.over(range.start..range.end.min(region.end));
         if part.protection != protection {
-            space.protect(Region { protection, ..part })?;
+            let changed = Region { protection, ..part };
+            note_writes(&changed)?;
+            space.protect(changed)?;
         }
         range.start = part.end;
     }
@@ -174,7 +189,7 @@ pub fn madvise(address: u64, length: u64, advice: u64) -> Result<u64> {
     private.try_for_each(|region| backing::discard(&region)).map(|()| 0)
 }
 
-/// A shared mapping is the file's own pages, so there is nothing to write back.
+/// A shared mapping is the file's own pages, so only a persistent file has anything to write back.
 pub fn msync(address: u64, length: u64, flags: u64) -> Result<u64> {
     let flags = flags as u32;
     if flags & !(MS_ASYNC | MS_INVALIDATE | MS_SYNC) != 0
@@ -182,7 +197,16 @@ pub fn msync(address: u64, length: u64, flags: u64) -> Result<u64> {
     {
         return Err(Errno::INVAL);
     }
-    lock_mapped(&pages(address, length)?).map(|_| 0)
+    let range = pages(address, length)?;
+    let space = lock_mapped(&range)?;
+    for region in
+        space.regions().within(range).filter(|region| flags & MS_SYNC != 0 && region.flags & PERSISTENT != 0)
+    {
+        sys::object_sync(region.object, region.offset..region.offset + (region.end - region.start))?;
+        // The bytes are of no use without the size, which is in the header.
+        sys::object_sync(region.object, 0..DATA_OFFSET)?;
+    }
+    Ok(0)
 }
 
 /// `mlock` and `munlock`. Nothing is ever paged out.

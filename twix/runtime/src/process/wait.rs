@@ -13,7 +13,7 @@ use twix_shared::{Errno, Result};
 
 use crate::signal::Info;
 use crate::task::Task;
-use crate::{time, user};
+use crate::{files, time, user};
 
 const COMMON_OPTIONS: u32 = WNOHANG | WSTOPPED | WCONTINUED | __WALL | __WCLONE | __WNOTHREAD;
 
@@ -32,7 +32,12 @@ fn wait(task: &mut Task, target: i32, options: u32) -> Result<Option<News>> {
             if options & WNOWAIT == 0 {
                 task.process.children_run_time.fetch_add(run_time, Relaxed);
             }
-            return Ok(Some(News { pid: pid as u32, status: WaitStatus(status as u16), run_time }));
+            let status = WaitStatus(status as u16);
+            if status.is_killed() {
+                // The child is gone whatever comes of this. If it fails, the next change to those files tries again.
+                let _ = files::recover(task);
+            }
+            return Ok(Some(News { pid: pid as u32, status, run_time }));
         }
         if options & WNOHANG != 0 {
             return Ok(None);

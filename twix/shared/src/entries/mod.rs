@@ -1,33 +1,40 @@
 //! A directory's entries: records in an append area, and a hash index that says which of them count.
 //!
 //! - Readers take no lock and write nothing. They repeat a search if the generation changed during it.
-//! - One writer works at a time. Every change commits with one store to a slot of the index, so a writer that is
-//!   killed wastes at most a record. The generation changes before a record or a table is used again.
+//! - One [`Editor`] works at a time. Every change commits with one store to a slot of the index. The generation
+//!   changes before a record or a table is used again.
+//! - The counts and the free lists follow from the index, so `upkeep` can work them out again after an interruption.
 //! - No bytes are trusted. Offsets are clamped and loops are bounded, so rubbish gives wrong answers and no more.
 
+mod editor;
 mod name;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use core::marker::PhantomData;
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
 use libtwz::mapping::{Mapping, Shared};
 use licorice_abi::{OBJECT_SIZE, ObjectId, PAGE_SIZE};
 
+pub(crate) use self::editor::{Edit, Editor};
 pub use self::name::{MAX_NAME, Name};
 use crate::node::Kind;
-use crate::{Errno, Result};
 
 const CONTROL_OFFSET: u64 = 176;
 /// Two tables of the smallest size follow the control block, so that a small directory is one page.
 const SMALL_TABLES: u64 = 256;
-const RECORDS: Range<u64> = SMALL_TABLES + (16 << MIN_ORDER)..LARGE_TABLES - PAGE_SIZE;
+/// Room in the first page for the intent of a change.
+pub(crate) const INTENT: Range<u64> = SMALL_TABLES + (16 << MIN_ORDER)..RECORDS.start;
+const RECORDS: Range<u64> = 1472..LARGE_TABLES - PAGE_SIZE;
 const LARGE_TABLES: u64 = OBJECT_SIZE / 2;
+/// The entries use nothing from here on.
+pub(crate) const END: u64 = LARGE_TABLES + (16 << MAX_ORDER);
 const MIN_ORDER: u32 = 6;
-const MAX_ORDER: u32 = 25;
+const MAX_ORDER: u32 = 24;
 
 /// A record's size is a multiple of this.
 const UNIT: u64 = 32;
@@ -52,13 +59,15 @@ struct Control {
     generation: AtomicU64,
     /// The [`Table`] in use.
     table: AtomicU32,
-    /// How many bytes of the record area have ever been given out.
+    /// How many bytes of the record area have been given out.
     appended: AtomicU32,
-    /// How many slots name a record, and how many are not empty. A killed writer may leave these off by one.
+    /// How many slots name a record, and how many are not empty.
     live: AtomicU32,
     used: AtomicU32,
     /// The first free record of each size.
     free: [AtomicU32; MAX_UNITS],
+    /// Not zero while the three fields above may be wrong, or pages may be idle.
+    untidy: AtomicU32,
 }
 
 /// Only the first `length` bytes of `name` belong to it. In a free record, `id[0]` is the next free one.
@@ -117,6 +126,11 @@ impl Table {
         start..start + u64::from(self.capacity()) * 8
     }
 
+    /// The pages of a large table.
+    fn pages(self) -> Range<u64> {
+        self.bytes().start..self.bytes().end.next_multiple_of(PAGE_SIZE)
+    }
+
     /// A table in the other place that `count` entries fill at most half of.
     fn successor(self, count: u32) -> Self {
         let order = (u64::from(count) * 2).next_power_of_two().ilog2().clamp(MIN_ORDER, MAX_ORDER);
@@ -139,12 +153,9 @@ fn hash(name: &[u8]) -> u32 {
 /// A name's place in the index.
 struct Found {
     position: u32,
-    record: u32,
+    slot: u64,
     entry: Entry,
 }
-
-/// Pages that a change has made idle. The writer may discard them before it lets the next writer in.
-pub type Idle = Option<Range<u64>>;
 
 /// The entries of one directory.
 #[derive(Clone, Copy)]
@@ -205,12 +216,6 @@ impl<'a> Entries<'a> {
         }
     }
 
-    /// Makes readers start again, so that what they were looking at can be overwritten.
-    fn next_generation(self) {
-        self.control().generation.fetch_add(1, Release);
-        fence(Release);
-    }
-
     fn search(self, name: &[u8]) -> Option<Found> {
         let (table, hash) = (self.table(), hash(name));
         for position in table.probe(hash) {
@@ -220,7 +225,7 @@ impl<'a> Entries<'a> {
             }
             let record = self.record(slot as u32);
             if slot != TOMBSTONE && (slot >> 32) as u32 == hash && record.name().eq(name.iter().copied()) {
-                return Some(Found { position, record: slot as u32, entry: record.entry()? });
+                return Some(Found { position, slot, entry: record.entry()? });
             }
         }
         None
@@ -242,10 +247,7 @@ impl<'a> Entries<'a> {
             let offset = *cookie as u32;
             let record = self.record(offset);
             *cookie += record.units() as u64 * UNIT;
-            let listed = self.consistently(|| {
-                let name = record.entry().and_then(|_| Name::from_bytes(record.name()))?;
-                self.search(&name).filter(|found| found.record == offset).map(|found| (name, found.entry))
-            });
+            let listed = self.consistently(|| self.listed(offset));
             if listed.is_some() {
                 return listed;
             }
@@ -253,128 +255,21 @@ impl<'a> Entries<'a> {
         None
     }
 
-    /// Makes `name` stand for `entry`, in place of what it stood for. For the one writer.
-    pub fn put(self, name: &Name, entry: Entry) -> Result<Idle> {
-        let control = self.control();
-        let offset = self.new_record(name, entry)?;
-        let hash = hash(name);
-        let value = u64::from(hash) << 32 | u64::from(offset);
-        if let Some(old) = self.search(name) {
-            self.slot(self.table(), old.position).store(value, Release);
-            self.free_record(old.record);
-            return Ok(None);
-        }
-        let idle =
-            if control.used.load(Relaxed) >= self.table().capacity() / 4 * 3 { self.rebuild() } else { None };
-        let slot = self.vacancy(self.table(), hash).ok_or(Errno::NOSPC)?;
-        control.used.fetch_add((slot.load(Relaxed) == EMPTY).into(), Relaxed);
-        control.live.fetch_add(1, Relaxed);
-        slot.store(value, Release);
-        Ok(idle)
+    /// A whole listing.
+    pub fn all(self) -> impl Iterator<Item = (Name, Entry)> {
+        let mut cookie = 0;
+        core::iter::from_fn(move || self.next(&mut cookie))
     }
 
-    /// Takes `name` out, if it is there. For the one writer.
-    pub fn remove(self, name: &[u8]) -> Idle {
-        let (control, table, found) = (self.control(), self.table(), self.search(name)?);
-        self.slot(table, found.position).store(TOMBSTONE, Release);
-        // No search passes through a tombstone that an empty slot follows.
-        for position in (0..table.capacity()).map(|step| found.position.wrapping_sub(step)) {
-            let (slot, next) = (self.slot(table, position), self.slot(table, position.wrapping_add(1)));
-            if slot.load(Relaxed) != TOMBSTONE || next.load(Relaxed) != EMPTY {
-                break;
-            }
-            slot.store(EMPTY, Release);
-            control.used.fetch_sub(1, Relaxed);
-        }
-        self.free_record(found.record);
-        let was_last = control.live.fetch_sub(1, Relaxed) == 1;
-        (was_last && (!table.is_small() || self.records_end() > PAGE_SIZE) && self.is_empty())
-            .then(|| self.reset())
-    }
-
-    /// Does what follows a commit, which a writer that was killed may have left undone. For the one writer.
-    pub fn recover(self) {
-        self.next_generation();
-        let table = self.table();
-        let used =
-            table.probe(0).filter(|&position| self.slot(table, position).load(Relaxed) != EMPTY).count();
-        self.control().used.store(used as u32, Relaxed);
-        self.control().live.store(self.live_slots(table).count() as u32, Relaxed);
-    }
-
-    fn vacancy(self, table: Table, hash: u32) -> Option<&'a AtomicU64> {
-        table
-            .probe(hash)
-            .map(|position| self.slot(table, position))
-            .find(|slot| slot.load(Relaxed) <= TOMBSTONE)
-    }
-
-    /// Moves the index to a table of the right size that has no tombstones.
-    fn rebuild(self) -> Idle {
-        let old = self.table();
-        let new = old.successor(self.live_slots(old).count() as u32 + 1);
-        new.probe(0).for_each(|position| self.slot(new, position).store(EMPTY, Relaxed));
-        for value in self.live_slots(old) {
-            if let Some(slot) = self.vacancy(new, (value >> 32) as u32) {
-                slot.store(value, Relaxed);
-            }
-        }
-        self.control().table.store(new.0, Release);
-        self.recover();
-        (!old.is_small()).then(|| old.bytes().start..old.bytes().end.next_multiple_of(PAGE_SIZE))
-    }
-
-    /// Shrinks an empty directory to its first page.
-    fn reset(self) -> Range<u64> {
-        self.rebuild();
-        self.control().free.iter().for_each(|first| first.store(0, Relaxed));
-        self.control().appended.store(0, Release);
-        PAGE_SIZE..OBJECT_SIZE
-    }
-
-    fn new_record(self, name: &Name, entry: Entry) -> Result<u32> {
-        let units = units(name.len());
-        let offset = self.reuse_record(units).map_or_else(|| self.append_record(units), Ok)?;
+    /// What the record at `offset` says, if the index names it.
+    fn listed(self, offset: u32) -> Option<(Name, Entry)> {
         let record = self.record(offset);
-        record.id[0].store(entry.id.low, Relaxed);
-        record.id[1].store(entry.id.high, Relaxed);
-        record.length.store(name.len() as u8, Relaxed);
-        record.name.iter().zip(name.iter()).for_each(|(place, &byte)| place.store(byte, Relaxed));
-        record.kind.store(entry.kind as u8, Relaxed);
-        Ok(offset)
+        let name = record.entry().and_then(|_| Name::from_bytes(record.name()))?;
+        self.search(&name).filter(|found| found.slot as u32 == offset).map(|found| (name, found.entry))
     }
 
-    /// A free list is only a hint: one that leads anywhere but to a free record of its size is dropped.
-    fn reuse_record(self, units: u8) -> Option<u32> {
-        let first = &self.control().free[usize::from(units) - 1];
-        let offset = first.swap(0, Relaxed);
-        let record = self.record(offset);
-        let is_free = (RECORDS.start..self.records_end()).contains(&offset.into())
-            && record.kind.load(Relaxed) == FREE
-            && record.units.load(Relaxed) == units;
-        is_free.then(|| {
-            first.store(record.id[0].load(Relaxed) as u32, Relaxed);
-            offset
-        })
-    }
-
-    fn append_record(self, units: u8) -> Result<u32> {
-        let offset = self.records_end();
-        let end = offset + u64::from(units) * UNIT;
-        if end > RECORDS.end {
-            return Err(Errno::NOSPC);
-        }
-        self.record(offset as u32).units.store(units, Relaxed);
-        self.control().appended.store((end - RECORDS.start) as u32, Release);
-        Ok(offset as u32)
-    }
-
-    fn free_record(self, offset: u32) {
-        self.next_generation();
-        let record = self.record(offset);
-        let first = &self.control().free[record.units() - 1];
-        record.kind.store(FREE, Relaxed);
-        record.id[0].store(first.load(Relaxed).into(), Relaxed);
-        first.store(offset, Release);
+    /// How many slots name a record. It reads the whole index.
+    pub fn count(self) -> usize {
+        self.consistently(|| self.live_slots(self.table()).count())
     }
 }

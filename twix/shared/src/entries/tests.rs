@@ -3,43 +3,50 @@ extern crate std;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::vec::Vec;
-use std::{format, thread, vec};
+use std::{format, thread};
+
+use licorice_abi::Protection;
 
 use super::*;
+use crate::node::{self, Attributes, Node};
 
-/// Stands in for an object. Its pages are given out when they are first touched.
-struct Memory(Vec<AtomicU64>);
+/// A volatile object that stands in for a directory.
+struct Memory(Node);
 
 impl Memory {
     fn new() -> Self {
-        let mut words = core::mem::ManuallyDrop::new(vec![0u64; OBJECT_SIZE as usize / 8]);
-        // SAFETY: the two types have the same layout here, and the old vector is never dropped.
-        Self(unsafe { Vec::from_raw_parts(words.as_mut_ptr().cast(), words.len(), words.capacity()) })
+        libtwz::backend::private();
+        Self(Node::new(node::create_blank(&Attributes::owned_by_root(0o600), node::WRITING).unwrap()))
     }
 
-    fn entries(&self) -> Entries<'_> {
-        Entries { base: self.0.as_ptr().cast(), object: PhantomData }
+    fn entries(&self) -> Editor<'_> {
+        Editor::of(&self.0)
     }
 
-    /// Discards the start of each area, which is all that these tests reach.
-    fn discard(&self, idle: Idle) {
-        let Some(idle) = idle else { return };
-        let words = &self.0[idle.start as usize / 8..idle.end as usize / 8];
-        words.iter().take(1 << 16).for_each(|word| word.store(0, Relaxed));
+    fn apply(&self, edit: Edit) -> crate::Result<()> {
+        self.entries().commit(edit)?;
+        self.entries().account(edit)?;
+        self.entries().upkeep()
+    }
+
+    fn try_put(&self, number: u64, value: u64) -> crate::Result<()> {
+        let (edit, _) = self.entries().plan_put(&name(number))?;
+        self.entries().write_record(edit, &name(number), entry(value))?;
+        self.apply(edit)
     }
 
     fn put(&self, number: u64, value: u64) {
-        self.discard(self.entries().put(&name(number), entry(value)).unwrap());
+        self.try_put(number, value).unwrap();
     }
 
     fn remove(&self, number: u64) {
-        self.discard(self.entries().remove(&name(number)));
+        if let Some((edit, _)) = self.entries().plan_removal(&name(number)) {
+            self.apply(edit).unwrap();
+        }
     }
 
     fn listing(&self) -> Vec<(Vec<u8>, Entry)> {
-        let mut cookie = 0;
-        let listed = core::iter::from_fn(|| self.entries().next(&mut cookie));
-        let mut listing: Vec<_> = listed.map(|(name, entry)| (name.to_vec(), entry)).collect();
+        let mut listing: Vec<_> = self.entries().all().map(|(name, entry)| (name.to_vec(), entry)).collect();
         listing.sort_by(|left, right| left.0.cmp(&right.0));
         listing
     }
@@ -84,13 +91,14 @@ fn entries_behave_like_a_map() {
         }
         assert_eq!(memory.listing(), model.clone().into_iter().collect::<Vec<_>>());
         assert_eq!(memory.entries().is_empty(), model.is_empty());
+        assert!(memory.entries().is_tidy());
     }
 }
 
 #[test]
 fn a_small_or_emptied_directory_keeps_to_one_page() {
     let memory = Memory::new();
-    let is_one_page = || memory.entries().table().is_small() && memory.entries().records_end() <= PAGE_SIZE;
+    let is_one_page = || memory.entries().pages_in_use() == 1;
     for number in (1..20_000).filter(|number| number % 7 != 0) {
         memory.put(number, 0);
         memory.remove(number.wrapping_sub(21));
@@ -105,10 +113,11 @@ fn a_small_or_emptied_directory_keeps_to_one_page() {
 fn a_reader_always_finds_a_name_that_stays() {
     let (memory, done) = (Memory::new(), AtomicBool::new(false));
     memory.put(1, 0);
+    let reader = Mapping::new(memory.0.id(), Protection::READ).unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Relaxed) {
-                let found = memory.entries().get(&name(1)).expect("the name vanished");
+                let found = Entries::of(&reader).get(&name(1)).expect("the name vanished");
                 assert_eq!(found, entry(found.id.low));
             }
         });
@@ -124,6 +133,22 @@ fn a_reader_always_finds_a_name_that_stays() {
 }
 
 #[test]
+fn tidying_takes_back_the_records_of_changes_that_were_never_committed() {
+    let memory = Memory::new();
+    (0..300).for_each(|number| memory.put(number, number));
+    (100..200).for_each(|number| memory.remove(number));
+    let before = memory.listing();
+    for number in 1000..1200 {
+        let (edit, _) = memory.entries().plan_put(&name(number)).unwrap();
+        memory.entries().write_record(edit, &name(number), entry(0)).unwrap();
+    }
+    assert!(!memory.entries().is_tidy());
+    memory.entries().tidy().unwrap();
+    assert!(memory.entries().is_tidy());
+    assert_eq!(memory.listing(), before);
+}
+
+#[test]
 fn scribbles_cause_no_panic_and_no_endless_loop() {
     let mut random = Random(7);
     for _ in 0..200 {
@@ -132,11 +157,12 @@ fn scribbles_cause_no_panic_and_no_endless_loop() {
             // A large table or record area only makes the bounded loops slow, so that word gets small numbers.
             let word = CONTROL_OFFSET / 8 + random.next() % 400;
             let mask = if word == CONTROL_OFFSET / 8 + 1 { 0xffff_0000_000f } else { u64::MAX };
-            memory.0[word as usize].store(random.next() & mask, Relaxed);
-            let _ = memory.entries().put(&name(random.next() % 50), entry(1));
-            let _ = memory.entries().remove(&name(random.next() % 50));
+            memory.0.at::<AtomicU64>(word * 8).store(random.next() & mask, Relaxed);
+            let _ = memory.try_put(random.next() % 50, 1);
+            memory.remove(random.next() % 50);
         }
-        memory.entries().recover();
+        memory.entries().is_tidy();
+        memory.entries().tidy().unwrap();
         memory.listing();
     }
 }

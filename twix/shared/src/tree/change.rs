@@ -1,65 +1,40 @@
-//! Adding, removing and moving names.
+//! Removing and moving names.
 //!
 //! A [`Place`] was found without locks, so each change looks again once it has them. If a name has come to stand
 //! for something else, the change starts over.
-//!
-//! Lock order: the lock for moves, which only a directory that changes its parent needs; then directories, by ID.
 
 use core::cell::Ref;
 
 use licorice_abi::ObjectId;
 
+use super::commit::{Change, Parties};
 use super::{Place, Tree};
-use crate::directory::{Author, Directory, Writer};
-use crate::entries::Entry;
-use crate::node::{Attributes, Kept, Kind};
+use crate::directory::Directory;
+use crate::entries::{Edit, Entry};
+use crate::node::{Author, Kept, Kind};
 use crate::{Errno, Result};
 
 /// Bounds the walk up a chain of parents that has been scribbled into a loop.
 const MAX_DEPTH: usize = 1 << 16;
 
-/// Locks `directories` in the order of their IDs, each once however often it is listed, and runs `change`.
-fn with_locks<const N: usize, T>(
-    directories: [Option<&Directory>; N],
-    author: Author,
-    change: impl FnOnce([Option<&Writer>; N]) -> T,
-) -> T {
-    let mut sorted = directories;
-    sorted.sort_unstable_by_key(|directory| directory.map(Directory::id));
-    let mut previous = None;
-    let writers = sorted.map(|directory| {
-        let directory =
-            directory.filter(|directory| previous.replace(directory.id()) != Some(directory.id()))?;
-        Some(directory.lock(author))
-    });
-    change(directories.map(|wanted| {
-        writers.iter().flatten().find(|writer| Some(writer.directory.id()) == wanted.map(Directory::id))
-    }))
+fn removal(edit: Edit, entry: Entry) -> Change<'static> {
+    Change { edit, arriving: None, displaced: Some(entry), removal: Edit::default() }
 }
 
 impl Tree {
-    /// Gives `entry` the free name at `place`.
-    pub fn link(&self, place: &Place, entry: Entry, author: Author) -> Result<()> {
-        place.check_free(entry.kind)?;
-        self.directory(place.directory)?.lock(author).add(&place.name, entry)
-    }
-
-    pub fn make_directory(&self, place: &Place, attributes: &Attributes, author: Author) -> Result<ObjectId> {
-        place.check_free(Kind::Directory)?;
-        let new = Directory::create(attributes, place.directory, author.now)?;
-        self.link(place, Entry { id: new.id(), kind: Kind::Directory }, author).map(|()| new.id())
-    }
-
     /// Removes the name of anything but a directory.
     pub fn unlink(&self, place: &Place, author: Author) -> Result<()> {
-        place.existing()?;
-        let directory = self.directory(place.directory)?;
-        let writer = directory.lock(author);
-        if directory.lookup(&place.name).ok_or(Errno::NOENT)?.kind == Kind::Directory {
+        if place.existing()?.kind == Kind::Directory {
             return Err(Errno::ISDIR);
         }
-        writer.remove(&place.name);
-        Ok(())
+        let directory = self.directory(place.directory)?;
+        let parties = Parties::only(&directory);
+        self.with_locks(parties, author.token, || {
+            match directory.editor().plan_removal(&place.name).ok_or(Errno::NOENT)? {
+                (_, Entry { kind: Kind::Directory, .. }) => Err(Errno::ISDIR),
+                (edit, entry) => parties.perform(&removal(edit, entry), author),
+            }
+        })
     }
 
     pub fn remove_directory(&self, place: &Place, author: Author) -> Result<()> {
@@ -74,72 +49,85 @@ impl Tree {
             let entry = parent.lookup(&place.name).ok_or(Errno::NOENT)?;
             let victim = self.if_directory(Some(entry))?.ok_or(Errno::NOTDIR)?;
             let _kept = keep(&victim);
-            let outcome = with_locks([Some(&parent), Some(&victim)], author, |[parent, victim]| {
-                let (parent, victim) = parent.zip(victim)?;
-                (parent.directory.lookup(&place.name) == Some(entry)).then(|| {
-                    check_empty(victim)?;
-                    victim.mark_removed();
-                    parent.remove(&place.name);
-                    Ok(())
-                })
-            });
-            if let Some(outcome) = outcome {
-                return outcome;
+            let parties = Parties { victim: Some(&victim), ..Parties::only(&parent) };
+            let is_done = self.with_locks(parties, author.token, || {
+                let plan = parent.editor().plan_removal(&place.name).filter(|plan| plan.1 == entry);
+                let Some((edit, _)) = plan else { return Ok(false) };
+                check_empty(&victim)?;
+                parties.perform(&removal(edit, entry), author).map(|()| true)
+            })?;
+            if is_done {
+                return Ok(());
             }
         }
     }
 
-    /// Moves a name. The new one is made first, so a process that is killed in between leaves both.
+    /// Moves a name. If a process is killed in the middle, volatile directories may keep both.
     pub fn rename(&self, from: &Place, to: &Place, may_replace: bool, author: Author) -> Result<()> {
+        let (source, target) = (self.directory(from.directory)?, self.directory(to.directory)?);
+        if source.node().is_persistent() != target.node().is_persistent() {
+            return Err(if source.is_removed() || target.is_removed() { Errno::NOENT } else { Errno::XDEV });
+        }
         if from.name.is_dots() || to.name.is_dots() {
             return Err(Errno::BUSY);
         }
-        while !self.try_rename(from, to, may_replace, author)? {}
+        while !self.try_rename((from, &source), (to, &target), may_replace, author)? {}
         Ok(())
     }
 
     /// Returns false if one of the two names changed before the locks were taken.
-    fn try_rename(&self, from: &Place, to: &Place, may_replace: bool, author: Author) -> Result<bool> {
-        let (source, target) = (self.directory(from.directory)?, self.directory(to.directory)?);
-        let look = || (source.lookup(&from.name), target.lookup(&to.name));
-        let seen = look();
-        let (moved, replaced) = (seen.0.ok_or(Errno::NOENT)?, seen.1);
-        let is_directory = moved.kind == Kind::Directory;
+    fn try_rename(
+        &self,
+        (from, source): (&Place, &Directory),
+        (to, target): (&Place, &Directory),
+        may_replace: bool,
+        author: Author,
+    ) -> Result<bool> {
+        let entry = source.lookup(&from.name).ok_or(Errno::NOENT)?;
+        let (replaced, is_directory) = (target.lookup(&to.name), entry.kind == Kind::Directory);
+        // Another rename has both names in place for a moment, so only a look under the locks counts.
+        let is_same = replaced.is_some_and(|replaced| replaced.id == entry.id);
         match replaced {
             _ if !is_directory && (from.wants_directory || to.wants_directory) => return Err(Errno::NOTDIR),
             Some(_) if !may_replace => return Err(Errno::EXIST),
-            // Another rename has both names in place for a moment, so only a look under the locks counts.
-            Some(replaced) if replaced.id == moved.id => {
-                return Ok(with_locks([Some(&source), Some(&target)], author, |_| look() == seen));
-            }
             Some(Entry { kind: Kind::Directory, .. }) if !is_directory => return Err(Errno::ISDIR),
             Some(replaced) if is_directory && replaced.kind != Kind::Directory => return Err(Errno::NOTDIR),
+            _ if entry.id == self.home => return Err(Errno::BUSY),
             _ => {}
         }
 
-        let reparented = self.if_directory(Some(moved).filter(|_| from.directory != to.directory))?;
-        let root = reparented.as_ref().map(|_| self.directory(self.root)).transpose()?;
-        let _moving = root.as_deref().map(|root| root.header().moves_lock.lock(author.token));
-        if reparented.is_some() && self.is_within(to.directory, moved.id)? {
-            return Err(Errno::INVAL);
-        }
-        let victim = self.if_directory(replaced)?;
+        let moved = self.if_directory(Some(entry).filter(|_| from.directory != to.directory && !is_same))?;
+        let victim = self.if_directory(replaced.filter(|_| !is_same))?;
         let _kept = victim.as_deref().map(keep);
-        with_locks([Some(&source), Some(&target), victim.as_deref()], author, |[source, target, victim]| {
-            let Some((source, target)) = source.zip(target).filter(|_| look() == seen) else {
+        let parties =
+            Parties { target, source: Some(source), victim: victim.as_deref(), moved: moved.as_deref() };
+        self.with_locks(parties, author.token, || {
+            let (edit, displaced) = target.editor().plan_put(&to.name)?;
+            let plan = source.editor().plan_removal(&from.name);
+            let Some((removal, _)) = plan.filter(|plan| plan.1 == entry && displaced == replaced) else {
                 return Ok(false);
             };
-            victim.map(check_empty).transpose()?;
-            target.put(&to.name, moved)?;
-            victim.inspect(|victim| victim.mark_removed());
-            reparented.as_ref().inspect(|moved| moved.set_parent(to.directory));
-            source.remove(&from.name);
-            Ok(true)
+            if is_same {
+                return Ok(true);
+            }
+            if target.is_removed() {
+                return Err(Errno::NOENT);
+            }
+            if parties.moved.is_some() && self.is_within(to.directory, entry.id)? {
+                return Err(Errno::INVAL);
+            }
+            parties.victim.map(check_empty).transpose()?;
+            let arriving = Some((&to.name, entry));
+            parties.perform(&Change { edit, arriving, displaced, removal }, author).map(|()| true)
         })
     }
 
+    /// Maps `entry` if it is a directory that may lose its name.
     fn if_directory(&self, entry: Option<Entry>) -> Result<Option<Ref<'_, Directory>>> {
-        entry.filter(|entry| entry.kind == Kind::Directory).map(|entry| self.directory(entry.id)).transpose()
+        match entry.filter(|entry| entry.kind == Kind::Directory) {
+            Some(entry) if entry.id == self.home => Err(Errno::BUSY),
+            entry => entry.map(|entry| self.directory(entry.id)).transpose(),
+        }
     }
 
     /// Whether the directory `id` is `ancestor` or lies below it.
@@ -159,6 +147,6 @@ fn keep(victim: &Directory) -> Option<Kept> {
     Kept::new(victim.id()).ok()
 }
 
-fn check_empty(victim: &Writer) -> Result<()> {
-    if victim.directory.entries().is_empty() { Ok(()) } else { Err(Errno::NOTEMPTY) }
+fn check_empty(victim: &Directory) -> Result<()> {
+    if victim.entries().is_empty() { Ok(()) } else { Err(Errno::NOTEMPTY) }
 }

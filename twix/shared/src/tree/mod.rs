@@ -1,8 +1,21 @@
 //! The tree of directories as one process sees it: its root, and the few directories that it has mapped.
 //!
-//! `walk` turns a path into a [`Place`], and `change` adds, removes and moves names.
+//! | module | job |
+//! |---|---|
+//! | `walk` | turns a path into a [`Place`] |
+//! | `create`, `change` | decide how names are added, removed and moved |
+//! | `commit` | makes such a change, in an order that can be interrupted anywhere |
+//! | `intent`, `roster` | record what a persistent directory is in the middle of, and which nodes are in the middle |
+//! | `recover` | finishes or undoes what was interrupted |
+//!
+//! Lock order: a seat in the roster, or the root's lock for moves; then directories, by ID, or one file.
 
 mod change;
+mod commit;
+mod create;
+mod intent;
+mod recover;
+pub(crate) mod roster;
 mod walk;
 
 use core::cell::{Cell, Ref, RefCell};
@@ -13,7 +26,7 @@ pub use self::walk::{Last, Place};
 use crate::directory::Directory;
 use crate::{Errno, Result};
 
-/// How many directories stay mapped. No operation uses more than six at once.
+/// How many directories stay mapped. No operation uses more than ten at once.
 const CACHED: usize = 16;
 
 #[derive(Default)]
@@ -24,17 +37,24 @@ struct Cached {
 
 pub struct Tree {
     root: ObjectId,
+    /// The store's root, which has the roster, or none.
+    home: ObjectId,
     cache: [Cached; CACHED],
     uses: Cell<u64>,
 }
 
 impl Tree {
-    pub fn new(root: ObjectId) -> Self {
-        Self { root, cache: Default::default(), uses: Cell::new(0) }
+    /// `home` is the store's root, or none if there is no store.
+    pub fn new(root: ObjectId, home: ObjectId) -> Self {
+        Self { root, home, cache: Default::default(), uses: Cell::new(0) }
     }
 
     pub fn root(&self) -> ObjectId {
         self.root
+    }
+
+    pub fn home(&self) -> ObjectId {
+        self.home
     }
 
     /// Maps the directory `id`. It makes no kernel call unless another has to make room.
@@ -48,6 +68,16 @@ impl Tree {
         Ref::filter_map(cached.directory.borrow(), Option::as_ref).map_err(|_| Errno::NFILE)
     }
 
+    /// Like [`Self::directory`], but first sees a persistent rename to its end, so that only one of its names shows.
+    #[inline]
+    pub fn directory_to_read(&self, id: ObjectId) -> Result<Ref<'_, Directory>> {
+        let directory = self.directory(id)?;
+        if intent::Record::of(&directory).is_rename() {
+            self.settle_for_reader(&directory)?;
+        }
+        Ok(directory)
+    }
+
     fn map(&self, id: ObjectId) -> Result<&Cached> {
         let unused = self.cache.iter().filter(|cached| cached.directory.try_borrow_mut().is_ok());
         let oldest = unused.min_by_key(|cached| cached.last_use.get()).ok_or(Errno::NFILE)?;
@@ -59,8 +89,8 @@ impl Tree {
     pub fn path_of<'a>(&self, mut id: ObjectId, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
         let mut start = buffer.len();
         while id != self.root {
-            let parent = self.directory(id)?.parent().ok_or(Errno::NOENT)?;
-            let name = self.directory(parent)?.name_of(id).ok_or(Errno::NOENT)?;
+            let parent = self.directory_to_read(id)?.parent().ok_or(Errno::NOENT)?;
+            let name = self.directory_to_read(parent)?.name_of(id).ok_or(Errno::NOENT)?;
             start = start.checked_sub(name.len() + 1).ok_or(Errno::NAMETOOLONG)?;
             buffer[start] = b'/';
             buffer[start + 1..][..name.len()].copy_from_slice(&name);

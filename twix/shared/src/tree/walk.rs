@@ -1,4 +1,4 @@
-//! Following a path. It takes no lock, and enters the kernel only to read a symbolic link.
+//! Following a path. It enters the kernel only to read a symbolic link, and waits only for a persistent rename.
 
 use licorice_abi::ObjectId;
 
@@ -101,7 +101,7 @@ impl Tree {
             if name.len() > MAX_NAME {
                 return Err(Errno::NAMETOOLONG);
             }
-            let entry = self.directory(directory)?.lookup(name);
+            let entry = self.directory_to_read(directory)?.lookup(name);
             path = without_slashes(rest);
             let follows =
                 !path.is_empty() || last == Last::Follow || (last == Last::Inspect && !rest.is_empty());

@@ -3,18 +3,23 @@
 //! A node is deleted from birth, so it lasts while a tie (a link) or a hold (an open file) keeps it. All that `stat`
 //! reports is in the kernel's public record of it. `docs/files.md` gives the formats.
 
+mod handle;
+mod record;
+
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use libtwz::lock::Lock;
+use libtwz::lock::{Lock, Token};
 use libtwz::mapping::{Mapping, Shared};
 use libtwz::{sys, view};
 use licorice_abi::{
-    CreateSpec, Hold, MARK_COUNTS_OFFSET, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, PAGE_SIZE,
-    Protection, Settings, ViewEntry,
+    Hold, InfoFlags, MARK_COUNTS_OFFSET, OBJECT_SIZE, ObjectId, PAGE_SIZE, Protection, RangeOperation,
+    RangeSpec, ViewEntry,
 };
-use linux_raw_sys::general::{S_IFDIR, S_IFIFO, S_IFMT, S_IFREG};
 
+pub use self::handle::Node;
+pub use self::record::{Attributes, Status};
 use crate::{Errno, Result};
 
 /// Where a regular file's bytes start.
@@ -28,6 +33,13 @@ pub const FORMAT: u64 = u64::from_le_bytes(*b"twix\x01\0\0\0");
 pub const SHORT_TARGET: usize = 24;
 /// The hold of someone who changes a node.
 pub const WRITING: Hold = Hold::keeping(Protection::READ_WRITE);
+
+/// Who changes a node, and when, in nanoseconds since 1970.
+#[derive(Clone, Copy)]
+pub struct Author {
+    pub token: Token,
+    pub now: u64,
+}
 
 /// What a directory entry names. The numbers are those of `d_type`, except for `Native`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +81,10 @@ pub struct Header {
     pub lock: Lock,
     /// Room for the ID of the next object of a large file. Zero in this version.
     next: [AtomicU64; 2],
-    /// In the root: held while a directory changes its parent, so that two moves cannot make a cycle.
+    /// In the root: held while a volatile directory changes its parent, so that two moves cannot make a cycle.
     pub moves_lock: Lock,
+    /// One if the node is in the store. It repeats the kernel's record, so that a volatile node costs no call.
+    pub persistent: AtomicU64,
 }
 
 // SAFETY: every field is made of atomic words.
@@ -92,6 +106,11 @@ impl Header {
         self.format.store(FORMAT, Release);
     }
 
+    #[inline]
+    pub fn is_persistent(&self) -> bool {
+        self.persistent.load(Relaxed) != 0
+    }
+
     /// Records a change to the contents.
     #[inline]
     pub fn touch(&self, now: u64) {
@@ -106,107 +125,13 @@ impl Header {
     }
 }
 
-/// What only a node's owner may change. It is kept in the kernel's record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Attributes {
-    /// `st_mode`, with the file type.
-    pub mode: u32,
-    pub uid: u32,
-    pub gid: u32,
-    /// `st_rdev`.
-    pub device: u64,
-}
-
-impl Attributes {
-    pub fn owned_by_root(mode: u32) -> Self {
-        Self { mode, ..Self::default() }
-    }
-
-    pub fn kind(&self) -> Kind {
-        Kind::from_number(((self.mode & S_IFMT) >> 12) as u8).unwrap_or(Kind::Native)
-    }
-
-    /// The kernel's form, in which the mode's bits are also the object's rights.
-    pub fn settings(&self) -> Settings {
-        let rights = |bits: u32| {
-            let mut rights = Protection::empty();
-            rights.set(Protection::READ, bits & 4 != 0);
-            // Taking bytes out of a pipe changes it.
-            rights.set(Protection::WRITE, bits & 2 != 0 || (self.mode & S_IFMT == S_IFIFO && bits & 4 != 0));
-            rights.set(Protection::EXECUTE, bits & 1 != 0 && self.mode & S_IFMT != S_IFDIR);
-            rights
-        };
-        Settings {
-            owner_rights: rights(self.mode >> 6),
-            default_rights: rights(self.mode),
-            attributes: [self.mode.into(), u64::from(self.uid) | u64::from(self.gid) << 32, self.device, 0],
-        }
-    }
-
-    /// How to create a node with these attributes.
-    pub fn spec(&self, hold: Hold) -> CreateSpec {
-        let mut flags = ObjectFlags::DELETED | ObjectFlags::PUBLIC_WORDS;
-        flags.set(ObjectFlags::COUNT_MARKS, matches!(self.kind(), Kind::Fifo | Kind::Device));
-        CreateSpec { flags, settings: self.settings(), hold, ..CreateSpec::default() }
-    }
-}
-
-/// What anyone who knows an object's ID may learn about it as a file.
-#[derive(Clone, Copy, Debug)]
-pub struct Status {
-    pub kind: Kind,
-    pub attributes: Attributes,
-    pub links: u64,
-    pub size: u64,
-    pub pages: u64,
-    pub modified: i64,
-    pub changed: i64,
-    pub accessed: i64,
-    pub short_target: [u64; SHORT_TARGET / 8],
-}
-
-impl Status {
-    pub fn of(id: ObjectId) -> Result<Self> {
-        Ok(Self::from_record(&sys::object_stat(id)?))
-    }
-
-    fn from_record(info: &ObjectInfo) -> Self {
-        let [mode, owner, device, _] = info.settings.attributes;
-        let mut attributes =
-            Attributes { mode: mode as u32, uid: owner as u32, gid: (owner >> 32) as u32, device };
-        let kind =
-            if info.flags.contains(ObjectFlags::PUBLIC_WORDS) { attributes.kind() } else { Kind::Native };
-        let mut public = info.public;
-        if kind == Kind::Native {
-            let bits = |rights: Protection| (rights.bits() & 1) << 2 | rights.bits() & 2;
-            let (owner, others) = (bits(info.settings.owner_rights), bits(info.settings.default_rights));
-            attributes = Attributes::owned_by_root(S_IFREG | owner << 6 | others << 3 | others);
-            public = Default::default();
-        }
-        let [size, modified, changed, accessed, _, short_target @ ..] = public;
-        // The root directory has no tie. It is the one node that is not deleted.
-        let is_root = kind == Kind::Directory && !info.flags.contains(ObjectFlags::DELETED);
-        Self {
-            kind,
-            attributes,
-            links: info.ties + u64::from(is_root),
-            size: size.min(MAX_FILE_SIZE),
-            pages: info.resident_pages,
-            modified: modified.cast_signed(),
-            changed: changed.cast_signed(),
-            accessed: accessed.cast_signed(),
-            short_target,
-        }
-    }
-}
-
-/// Creates a node with no name, all zeros, and maps it under `hold`.
+/// Creates a volatile node with no name, all zeros, and maps it under `hold`.
 pub fn create_blank(attributes: &Attributes, hold: Hold) -> Result<Mapping> {
     let id = sys::object_create(&attributes.spec(hold), &[]).map_err(no_space)?;
     map_entry(view::held_entry(id, hold))
 }
 
-/// Creates a node with no name and an empty body.
+/// Creates a volatile node with no name and an empty body.
 pub fn create(attributes: &Attributes, hold: Hold, now: u64) -> Result<Mapping> {
     let node = create_blank(attributes, hold)?;
     Header::of(&node).start(now);
@@ -224,7 +149,34 @@ pub fn map_entry(entry: ViewEntry) -> Result<Mapping> {
     Mapping::of_entry(ViewEntry { flags: entry.flags | view::RUNTIME, ..entry }).map_err(|_| Errno::NFILE)
 }
 
-/// Files live in memory, so running out of it is running out of space.
+/// Frees whole pages of a node, which then read as zeros.
+pub(crate) fn discard(id: ObjectId, pages: Range<u64>) -> Result<()> {
+    change_range(id, RangeOperation::Discard, pages)
+}
+
+/// Gives whole pages of a node their frames, so that a full store is an error here and not a fault later.
+pub(crate) fn allocate(id: ObjectId, pages: Range<u64>) -> Result<()> {
+    change_range(id, RangeOperation::Allocate, pages)
+}
+
+fn change_range(id: ObjectId, operation: RangeOperation, pages: Range<u64>) -> Result<()> {
+    if pages.is_empty() {
+        return Ok(());
+    }
+    let (offset, length) = (pages.start, pages.end - pages.start);
+    let spec = RangeSpec { operation: operation as u32, offset, length, ..RangeSpec::default() };
+    // SAFETY: a node is reached only through atomics and raw pointers, which are valid for any bytes.
+    unsafe { sys::object_range(id, &spec) }.map_err(no_space)
+}
+
+/// How many more bytes volatile files may take. They leave a sixteenth of memory, up to 64 MiB, so that `rm` can
+/// still run.
+pub fn free_memory() -> Result<u64> {
+    let system = sys::system_info(InfoFlags::empty())?;
+    Ok((system.free_frames * PAGE_SIZE).saturating_sub((system.total_frames * PAGE_SIZE / 16).min(64 << 20)))
+}
+
+/// Volatile files live in memory, so running out of it is running out of space.
 pub fn no_space(error: licorice_abi::Error) -> Errno {
     match error.into() {
         Errno::NOMEM => Errno::NOSPC,

@@ -1,0 +1,220 @@
+//! Writing, resizing and syncing a file in the store.
+//!
+//! - A write only notes its range in the file, for the next [`File::sync`] of any process.
+//! - A write that takes pages past the end, and a resize, put the file on the roster until the new size is durable.
+//!   Recovery then clears whatever lies past the size. So no page is stranded there, and no truncated byte can come
+//!   back when a later size is durable before its data.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU64};
+
+use libtwz::lock::{Guard, Token};
+use libtwz::mapping::Shared;
+use libtwz::sys;
+use licorice_abi::{PAGE_SIZE, Protection};
+
+use super::{File, Span};
+use crate::node::{self, Author, BODY_OFFSET, DATA_OFFSET};
+use crate::tree::Tree;
+use crate::tree::roster::Seating;
+use crate::{Errno, Result};
+
+const DIRTY_RANGES: usize = 254;
+
+type Copier<'a> = &'a dyn Fn(*mut u8, usize) -> Result<()>;
+
+/// What may not be durable yet. None of it matters after a power cut.
+#[repr(C)]
+struct Dirty {
+    /// Not zero once the file has had a writable shared mapping, whose stores nobody notes.
+    mapped: AtomicU64,
+    count: AtomicU64,
+    /// Each is its end above its start.
+    ranges: [AtomicU64; DIRTY_RANGES],
+}
+
+// SAFETY: every field is made of atomic words.
+unsafe impl Shared for Dirty {}
+
+impl Dirty {
+    fn in_use(&self) -> &[AtomicU64] {
+        &self.ranges[..DIRTY_RANGES.min(self.count.load(Acquire) as usize)]
+    }
+}
+
+fn pack(range: Range<u64>) -> u64 {
+    range.end << 32 | range.start
+}
+
+fn unpack(word: &AtomicU64) -> Range<u64> {
+    let word = word.load(Relaxed);
+    word & u64::from(u32::MAX)..word >> 32
+}
+
+/// The pages of the object that hold a range of the file.
+fn pages(bytes: Range<u64>) -> Range<u64> {
+    DATA_OFFSET + bytes.start / PAGE_SIZE * PAGE_SIZE..DATA_OFFSET + bytes.end.next_multiple_of(PAGE_SIZE)
+}
+
+impl File {
+    fn dirty(&self) -> &Dirty {
+        self.0.at(BODY_OFFSET)
+    }
+
+    /// Makes every later sync cover the whole file. It must come before a writable shared mapping is used.
+    pub fn note_mapping(&self) {
+        self.dirty().mapped.store(1, Release);
+    }
+
+    /// Makes the file durable, whoever wrote it and however.
+    pub fn sync(&self, token: Token) -> Result<()> {
+        if !self.0.is_persistent() {
+            return Ok(());
+        }
+        if self.dirty().mapped.load(Acquire) != 0 {
+            sys::object_sync(self.id(), pages(0..self.size()))?;
+        }
+        if !self.0.protection().contains(Protection::WRITE) {
+            // A range is forgotten only once it is durable, so this needs no lock.
+            return self.flush();
+        }
+        let _guard = self.lock(token)?;
+        self.flush_and_forget()
+    }
+
+    fn flush(&self) -> Result<()> {
+        let size = self.size();
+        for range in self.dirty().in_use().iter().map(unpack) {
+            self.0.persist_range(DATA_OFFSET + range.start.min(size)..DATA_OFFSET + range.end.min(size))?;
+        }
+        self.0.sync_status()
+    }
+
+    fn flush_and_forget(&self) -> Result<()> {
+        self.flush().map(|()| self.dirty().count.store(0, Release))
+    }
+
+    fn note_dirty(&self, range: Range<u64>) -> Result<()> {
+        let dirty = self.dirty();
+        if let Some((word, last)) = dirty.in_use().last().map(|word| (word, unpack(word)))
+            && range.start <= last.end
+            && last.start <= range.end
+        {
+            word.store(pack(last.start.min(range.start)..last.end.max(range.end)), Relaxed);
+            return Ok(());
+        }
+        if dirty.in_use().len() == DIRTY_RANGES {
+            self.flush_and_forget()?;
+        }
+        let next = dirty.in_use().len().min(DIRTY_RANGES - 1);
+        dirty.ranges[next].store(pack(range), Relaxed);
+        dirty.count.store(next as u64 + 1, Release);
+        Ok(())
+    }
+
+    fn lock(&self, token: Token) -> Result<Guard<'_>> {
+        let guard = self.0.header().lock.lock(token);
+        if guard.holder_died {
+            self.trim()?;
+        }
+        Ok(guard)
+    }
+
+    /// Runs `change` with the file durably on the roster, and locked.
+    fn while_listed<T>(&self, tree: &Tree, token: Token, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        tree.while_listed(self.id(), Seating::Any, token, || {
+            self.0.barrier()?;
+            let _guard = self.lock(token)?;
+            change()
+        })
+    }
+
+    /// Recovers a file that the roster lists.
+    pub(crate) fn settle(&self, token: Token) -> Result<()> {
+        let _guard = self.0.header().lock.lock(token);
+        self.trim()
+    }
+
+    /// Makes the size durable, and then durably clears all that lies past it. It takes no space.
+    fn trim(&self) -> Result<()> {
+        let size = self.size();
+        self.0.sync_status()?;
+        let rest_of_page = DATA_OFFSET + size..pages(size..size).end;
+        // A store to a hole would take a frame.
+        if rest_of_page.clone().any(|offset| self.0.at::<AtomicU8>(offset).load(Relaxed) != 0) {
+            self.clear_rest_of_page(size);
+        }
+        self.0.persist_range(rest_of_page)?;
+        self.0.barrier()?;
+        self.discard_from(size)
+    }
+
+    #[inline(never)]
+    pub(super) fn write_persistent(
+        &self,
+        span: Span,
+        author: Author,
+        tree: &Tree,
+        copy: Copier,
+    ) -> Result<usize> {
+        {
+            let _guard = self.lock(author.token)?;
+            let (start, length) = span.within(self.size())?;
+            if start + length as u64 <= self.size().next_multiple_of(PAGE_SIZE) {
+                self.clear_gap(start)?;
+                return self.store(span, start..start + length as u64, author, copy);
+            }
+        }
+        self.while_listed(tree, author.token, || {
+            let (start, length) = span.within(self.size())?;
+            self.clear_gap(start)?;
+            let outcome =
+                self.take_pages(start, length).and_then(|room| self.store(span, room, author, copy));
+            if outcome == Ok(length) { self.0.sync_status() } else { self.trim() }.and(outcome)
+        })
+    }
+
+    fn clear_gap(&self, start: u64) -> Result<()> {
+        if start > self.size() { self.trim() } else { Ok(()) }
+    }
+
+    fn store(&self, span: Span, bytes: Range<u64>, author: Author, copy: Copier) -> Result<usize> {
+        let length = (bytes.end - bytes.start) as usize;
+        self.note_dirty(bytes.clone())?;
+        copy(self.0.pointer(DATA_OFFSET + bytes.start), length)?;
+        self.finish_write(span, bytes.end, self.size(), author);
+        Ok(length)
+    }
+
+    /// Gives frames to `length` bytes at `start`, or to fewer if the store is nearly full, and returns which.
+    fn take_pages(&self, start: u64, length: usize) -> Result<Range<u64>> {
+        let mut end = start + length as u64;
+        loop {
+            let wanted = pages(start..end);
+            let count = (wanted.end - wanted.start) / PAGE_SIZE;
+            match node::allocate(self.id(), wanted.clone()) {
+                Err(Errno::NOSPC) if count > 1 => end = wanted.start + count / 2 * PAGE_SIZE - DATA_OFFSET,
+                outcome => return outcome.map(|()| start..end),
+            }
+        }
+    }
+
+    /// Gives frames to the holes that a write to `bytes` would otherwise fault on.
+    pub(super) fn fill_holes(&self, bytes: Range<u64>) -> Result<()> {
+        let wanted = pages(bytes);
+        node::allocate(self.id(), wanted.start..wanted.end.min(pages(0..self.size()).end))
+    }
+
+    pub(super) fn resize_persistent(&self, new: u64, author: Author, tree: &Tree) -> Result<()> {
+        let header = self.0.header();
+        self.while_listed(tree, author.token, || {
+            let old = self.size();
+            header.touch(author.now);
+            header.size.store(new.min(old), Release);
+            self.trim()?;
+            header.size.store(new, Release);
+            if new > old { self.0.sync_status() } else { Ok(()) }
+        })
+    }
+}
