@@ -3,6 +3,7 @@
 use crate::Scenario;
 
 mod counter;
+mod files;
 mod objects;
 mod store;
 mod transactions;
@@ -15,6 +16,8 @@ const LISTS: &[&[Scenario]] = &[
     transactions::SCENARIOS,
     objects::SCENARIOS,
     transactions::LARGE,
+    files::names::SCENARIOS,
+    files::data::SCENARIOS,
 ];
 
 pub fn all() -> impl Iterator<Item = Scenario> {
