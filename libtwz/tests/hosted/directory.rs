@@ -131,3 +131,33 @@ fn a_foreign_or_newer_directory_is_refused_and_left_alone() {
         assert_eq!(fs::read_to_string(objects.join("version")).unwrap(), version);
     }
 }
+
+/// The directory is written from the manual, and must open in every later release.
+#[test]
+fn format_1_opens() {
+    if is_child() {
+        return;
+    }
+    let (objects, id) = (folder(), |number: u64| ObjectId { low: number, high: 9 }.to_string());
+    // Object 2 is tied to the note 1 as it is made, and 3 to 2 afterwards. Nothing keeps 4, and 5 has ended.
+    let entries = [(1, 1, 0, 1, 32), (1, 2, 1, 0, 33), (1, 3, 0, 0, 33), (2, 3, 2, 0, 0)];
+    let entries = entries.into_iter().chain([(1, 4, 0, 0, 33), (1, 5, 0, 0, 32), (5, 5, 0, 0, 0)]);
+    let mut catalog = Vec::new();
+    for (index, (kind, object, keeper, role, flags)) in (0..).zip(entries) {
+        let words: [u64; 8] =
+            [kind << 32, index, object, 9, keeper, 9 * keeper.min(1), 1, role | flags << 32];
+        let mut entry: Vec<u8> = words.into_iter().chain([0; 8]).flat_map(u64::to_le_bytes).collect();
+        let checksum = crc32fast::hash(&entry[4..]);
+        entry[..4].copy_from_slice(&checksum.to_le_bytes());
+        catalog.extend(entry);
+    }
+    fs::create_dir(objects.join("persistent")).unwrap();
+    fs::write(objects.join("persistent/catalog"), catalog).unwrap();
+    fs::write(objects.join("version"), "Licorice objects, format 1\n").unwrap();
+    for number in 1..=4 {
+        let file = fs::File::create(objects.join("persistent").join(id(number))).unwrap();
+        file.write_all_at(&[number as u8], 0).and(file.set_len(1 << 30)).unwrap();
+    }
+    let found = [1, 2, 3, 4, 5].map(|number| read(&objects, &id(number)));
+    assert_eq!(found, ["Err(NoSuchObject)", "Ok(2)", "Ok(3)", "Err(NoSuchObject)", "Err(NoSuchObject)"]);
+}

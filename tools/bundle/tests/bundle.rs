@@ -231,3 +231,14 @@ fn an_export_replaces_only_a_bundle_and_only_if_it_succeeds() {
     assert_eq!([old, other].map(|it| std::fs::read(it).unwrap()), [bundle(root.id()).0, b"precious".into()]);
     assert_eq!(std::fs::read_dir(folder).unwrap().count(), 2);
 }
+
+/// The file was written from the manual, and must import in every later release.
+#[test]
+fn format_1_imports() {
+    let [root, part] = [1, 2].map(|low| ObjectId { low, high: 9 });
+    import_as(&include_bytes!("format-1.bundle")[..], path(root).as_bytes()).unwrap();
+    assert!(sys::object_stat(root).unwrap().flags.contains(ObjectFlags::NULL_PAGE));
+    let (info, bytes) = (sys::object_stat(part).unwrap(), Mapping::new(part, Protection::READ).unwrap());
+    assert_eq!((info.ties, info.settings.attributes), (3, [1, 2, 3, 4]));
+    assert_eq!(&bytes.at::<AtomicU64>(8192).load(Relaxed).to_le_bytes(), b"licorice");
+}

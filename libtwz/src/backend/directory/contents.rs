@@ -16,6 +16,9 @@ use super::session::Session;
 use super::state::{Change, Record, Role};
 use super::{bytes, os};
 
+/// With less room on the disk no object is made, since its first stores would fault.
+const LEAST_FREE: u64 = 256 << 10;
+
 /// The `length` bytes at `offset`, which must be inside an object.
 pub fn span(offset: u64, length: u64) -> Result<Range<u64>> {
     Ok(offset..offset.checked_add(length).filter(|&end| end <= OBJECT_SIZE).ok_or(Error::InvalidArgument)?)
@@ -90,6 +93,11 @@ impl Session {
         let id = spec.id.some().map_or_else(random_id, Ok)?;
         if self.record(id).is_some() || id == ObjectId::ROOT_CONTEXT {
             return Err(Error::Exists.into());
+        }
+
+        // A file system that gives no figures reports a size of zero.
+        if matches!(os::space(&self.member.locks)?, (1.., ..LEAST_FREE)) {
+            return Err(Error::NoSpace.into());
         }
 
         // A tie to a volatile anchor is itself volatile, so it cannot share a step with a persistent record.
