@@ -61,6 +61,12 @@ pub enum Error {
     WouldDeadlock,
     /// The medium failed during a commit. The transaction is all there or not at all, but which is unknown.
     InDoubt,
+    /// A collection's offsets or counts contradict each other, or a string is not UTF-8.
+    CorruptCollection,
+    /// A vector of `length` values has no position `index`.
+    OutOfBounds { index: usize, length: usize },
+    /// A value cannot be moved to a box in another object.
+    OtherObject,
     /// For a program to return when it wants its transaction rolled back. The library never makes it.
     Aborted,
 }
@@ -109,6 +115,11 @@ impl fmt::Display for Error {
             Self::TooManyObjects => out.write_str("the transaction spans too many objects"),
             Self::WouldDeadlock => out.write_str("the thread would wait for itself"),
             Self::InDoubt => out.write_str("the medium failed during a commit, whose outcome is unknown"),
+            Self::CorruptCollection => out.write_str("a collection in the object is corrupt"),
+            Self::OutOfBounds { index, length } => {
+                write!(out, "index {index} is outside a vector of {length}")
+            }
+            Self::OtherObject => out.write_str("the two boxes are in different objects"),
             Self::Aborted => out.write_str("the transaction was aborted"),
         }
     }

@@ -54,6 +54,8 @@ pub use licorice_abi as abi;
 
 #[doc(hidden)]
 pub mod backend;
+#[cfg(target_os = "linux")]
+pub mod collections;
 pub mod durable;
 mod error;
 pub mod event;
