@@ -11,6 +11,7 @@ mod host;
 mod image;
 mod lint;
 mod machine;
+mod new;
 mod run;
 mod test;
 
@@ -41,6 +42,8 @@ enum Task {
     },
     /// The C compiler for Licorice: gcc, static, on the patched musl
     Cc(cc::Args),
+    /// Make a package with an object-native program that runs in Licorice and on Linux
+    New(new::Args),
     /// Say what is installed, whether KVM and nested paging work, and what to do
     Doctor,
     /// Check formatting, and run clippy on every package for its own target
@@ -67,6 +70,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::Bench(args) => bench::run(&args)?,
         Task::Cc(args) => cc::run(&args)?,
+        Task::New(args) => new::run(&args)?,
         Task::Lint(args) => lint::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)

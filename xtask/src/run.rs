@@ -16,13 +16,16 @@ use crate::host::{progress, tools};
 use crate::image::Image;
 use crate::machine::{self, Get, Input, Job, NvmFlags, Output};
 
+/// It comes before BusyBox's folders on the `PATH`.
+const PROGRAM_FOLDER: &str = "/usr/local/bin/";
+
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Args {
     /// Run CMD with `sh -c` and power off. Its output and exit status become xtask's
     #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
     exec: Option<OsString>,
-    /// Build the cargo package in DIR for the guest, and put its binaries in /bin (repeatable)
+    /// Build the cargo package in DIR for the guest, and put its binaries in /usr/local/bin (repeatable)
     #[arg(long, value_name = "DIR")]
     program: Vec<PathBuf>,
     /// Copy a host file or folder into the guest (repeatable)
@@ -71,7 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     options.symbols.push(system.kernel()?.runtime_path());
     for folder in &args.program {
         for binary in program::build(&system.toolchain, folder)? {
-            system.image.add_host(&binary, "/bin/")?;
+            system.image.add_host(&binary, PROGRAM_FOLDER)?;
             options.symbols.push(binary);
         }
     }
