@@ -34,6 +34,9 @@ pub const GDB: Tool = tool(&["gdb"], "gdb");
 /// Needed only for a source that the distribution's archive does not have.
 pub const CURL: Tool = tool(&["curl"], "curl");
 
+/// The peer in `bench pointers`.
+pub const PMDK: Tool = tool(&["/usr/include/libpmemobj.h"], "libpmemobj-dev");
+
 /// What building the system takes.
 pub const BUILD: &[Tool] = &[
     tool(&["gcc"], "gcc"),
