@@ -37,6 +37,7 @@
 //! | [`name`] | paths for objects |
 //! | [`mapping`], [`view`] | raw objects, and the slots that they are mapped in |
 //! | [`event`], [`lock`], [`stream`] | waiting and talking between processes |
+//! | `resume` | starting a program again after a reboot |
 //! | [`log`] | the system log |
 //! | [`sys`], [`abi`] | the kernel's calls and their structures |
 //!
@@ -65,6 +66,8 @@ pub mod log;
 pub mod mapping;
 pub mod name;
 pub mod object;
+#[cfg(target_os = "linux")]
+pub mod resume;
 pub mod stream;
 pub mod sys;
 #[doc(hidden)]

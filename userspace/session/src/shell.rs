@@ -13,7 +13,7 @@ use hostlink::{HOME, Job};
 use crate::sys;
 
 const SHELL: &str = "/bin/sh";
-const ENVIRONMENT: [(&str, &str); 5] = [
+pub const ENVIRONMENT: [(&str, &str); 5] = [
     ("HOME", HOME),
     ("LOGNAME", "root"),
     ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),

@@ -2,7 +2,7 @@
 
 const PARTS: &[&str] = &[
     "ash", "boot", "composed", "crash", "exec", "gdb", "home", "host", "kill", "linux", "new", "npt",
-    "pipeline", "runner", "shell", "store",
+    "pipeline", "resume", "runner", "shell", "store",
 ];
 
 /// `PART`, `PART/TEXT` or `TEXT`. Naming a part spares the others from being built.

@@ -14,6 +14,7 @@ mod invocation;
 mod pipeline;
 mod programs;
 mod report;
+mod resume;
 mod shell;
 mod suite;
 mod terminal;
@@ -88,8 +89,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
-    let all =
-        [pipeline::checks(), shell::checks(), exec::checks(), boot::checks(), crash::checks(), gdb::checks()];
+    let all = [
+        pipeline::checks(),
+        shell::checks(),
+        exec::checks(),
+        boot::checks(),
+        crash::checks(),
+        gdb::checks(),
+        resume::checks(),
+    ];
     let checks: Vec<_> = all.into_iter().flatten().filter(|check| filter.selects(&check.name)).collect();
     let in_guest =
         ["npt", "composed", "home", "runner", ash::PART].iter().any(|part| filter.within(part).is_some());
