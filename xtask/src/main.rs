@@ -14,6 +14,7 @@ mod machine;
 mod new;
 mod run;
 mod test;
+mod twzimg;
 
 use std::process::ExitCode;
 
@@ -44,6 +45,8 @@ enum Task {
     Cc(cc::Args),
     /// Make a package with an object-native program that runs in Licorice and on Linux
     New(new::Args),
+    /// List, check, fill and grow a store image, and move objects in and out
+    Twzimg(twzimg::Args),
     /// Say what is installed, whether KVM and nested paging work, and what to do
     Doctor,
     /// Check formatting, and run clippy on every package for its own target
@@ -71,6 +74,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Bench(args) => bench::run(&args)?,
         Task::Cc(args) => cc::run(&args)?,
         Task::New(args) => new::run(&args)?,
+        Task::Twzimg(args) => twzimg::run(&args)?,
         Task::Lint(args) => lint::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,0 +1,46 @@
+//! `twzimg create` and `twzimg grow`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use licorice_image::{Access, Image};
+
+use crate::home::{Home, open_image};
+
+/// The least that `cargo xtask run` attaches.
+const LEAST: u64 = 4 << 20;
+
+/// Whole MiB, spelled as for `--nvm-size`.
+pub fn parse(text: &str) -> Result<u64, &'static str> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[digits.len()..].to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T"].iter().rposition(|letter| {
+        unit.strip_prefix(letter)
+            .is_some_and(|rest| rest.is_empty() || !letter.is_empty() && ["B", "IB"].contains(&rest))
+    });
+    let shift = power.map(|power| if power == 0 { 20 } else { 10 * power });
+    let bytes = digits.parse::<f64>().ok().zip(shift).map(|(number, shift)| number * (1u64 << shift) as f64);
+    let bytes = bytes.ok_or("expected a size such as 512M or 4G")? as u64;
+    if bytes < LEAST { Err("expected at least 4M") } else { Ok(bytes >> 20 << 20) }
+}
+
+pub fn create(path: &Path, size: u64) -> Result<()> {
+    let create = || Home::of(Image::create(path, size)?, path)?.close();
+    create().with_context(|| path.display().to_string())
+}
+
+pub fn grow(path: &Path, size: u64) -> Result<()> {
+    let image = open_image(path, Access::Write)?;
+    image.grow(size).and_then(|()| image.close()).with_context(|| format!("cannot grow {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn a_size_is_whole_mebibytes() {
+        assert_eq!(["1536", "1.5G", "1536MiB", "1572865k"].map(parse), [Ok(1536 << 20); 4]);
+        assert!(["", "G", "-8M", "3M", "8B", "8X", "nan", "8é"].map(parse).iter().all(Result::is_err));
+    }
+}

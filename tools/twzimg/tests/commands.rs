@@ -1,0 +1,232 @@
+//! twzimg as a user runs it. Images that need more than it can do are prepared in this process.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use libtwz::abi::{OBJECT_SIZE, ObjectId, Protection};
+use libtwz::mapping::Mapping;
+use libtwz::object::Builder;
+use libtwz::{BaseType, Cell, IPtr, Invariant, sys};
+use licorice_image::{Access, Image};
+use tempfile::TempDir;
+use twix_shared::volume::Volume;
+
+/// A folder with an image, `image`.
+struct Place {
+    folder: TempDir,
+    /// A child that one test starts would, until its `exec`, have the lock of an image that another has open.
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Place {
+    fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let place = Self { folder: tempfile::tempdir().unwrap(), _turn };
+        place.says("create image 4M");
+        place
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    fn run(&self, words: &str) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_twzimg"));
+        let output = command.args(words.split(' ')).current_dir(&self.folder).output().unwrap();
+        match output.status.code() {
+            Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
+            Some(1 | 2) => Err(String::from_utf8(output.stderr).unwrap()),
+            _ => panic!("{words}: {output:?}"),
+        }
+    }
+
+    #[track_caller]
+    fn says(&self, words: &str) -> String {
+        self.run(words).unwrap()
+    }
+
+    #[track_caller]
+    fn refuses(&self, words: &str, reason: &str) {
+        let message = self.run(words).unwrap_err();
+        assert!(message.contains(reason), "{words}: {message}");
+    }
+
+    fn prepare<T>(&self, work: impl FnOnce(&Volume) -> T) -> T {
+        let _image = Image::open(self.path("image"), Access::Write).unwrap();
+        work(&Volume::open(|| 0).unwrap())
+    }
+}
+
+#[derive(Default, Invariant, BaseType)]
+#[repr(C)]
+struct Pair {
+    value: Cell<u64>,
+    other: IPtr<Pair>,
+}
+
+/// Makes /home/pair and an object that it points to, and returns the ID of that one.
+fn make_pair(volume: &Volume) -> ObjectId {
+    let [first, second] = [(); 2].map(|()| Builder::new().persistent().create(Pair::default()).unwrap());
+    first.tx(|tx| second.value.set(tx, 7).and(first.other.store(tx, &second))).unwrap();
+    second.tie(first.id()).unwrap();
+    volume.link(b"/pair", first.id()).map(|()| second.id()).unwrap()
+}
+
+#[test]
+fn a_folder_comes_out_as_it_went_in() {
+    let (place, long) = (Place::new(), (0..200_000).map(|index| (index % 251) as u8).collect::<Vec<_>>());
+    fs::create_dir_all(place.path("in/deep/empty")).unwrap();
+    place.write("in/deep/long", &long);
+    place.write("in/new\nline", "");
+    let sparse = File::create(place.path("in/sparse")).unwrap();
+    sparse.write_all_at(b"x", 9 << 20).and(sparse.set_len(20 << 20)).unwrap();
+    sparse.set_permissions(Permissions::from_mode(0o751)).unwrap();
+    symlink("deep/long", place.path("in/link")).unwrap();
+    place.says("put image in");
+    place.says("get image /home/in out");
+    for name in ["deep/long", "new\nline", "sparse", "link"] {
+        let [old, new] = ["in", "out"].map(|folder| format!("{folder}/{name}"));
+        assert!(place.bytes(&old) == place.bytes(&new), "{name}");
+        let [old, new] = [old, new].map(|name| fs::metadata(place.path(&name)).unwrap());
+        assert_eq!((old.mode(), old.modified().unwrap()), (new.mode(), new.modified().unwrap()), "{name}");
+    }
+    assert!(place.path("out/link").is_symlink() && place.path("out/deep/empty").is_dir());
+    let listing = place.says("ls image in");
+    let ends = ["deep", "link -> deep/long", "new\\nline", "-rwxr-x--x   20971520 sparse"];
+    assert!(listing.lines().count() == 4 && listing.lines().zip(ends).all(|(line, end)| line.ends_with(end)));
+    assert!(place.says("check image").ends_with("clean\n"));
+}
+
+#[test]
+fn a_file_is_replaced_only_by_force_and_only_by_a_whole_one() {
+    let place = Place::new();
+    place.write("file", "old");
+    place.says("put image file");
+    place.write("file", vec![1; 5 << 20]);
+    place.refuses("put image file", "/home/file exists");
+    place.refuses("get image file .", "exists");
+    let before = place.says("check image");
+    place.refuses("put --force image file", "No space left");
+    assert_eq!([place.says("get image file -"), place.says("check image")], ["old".into(), before]);
+    place.says("grow image 8M");
+    place.says("put --force image file");
+    place.write("file", "stale");
+    place.says("get --force image file .");
+    assert!(place.bytes("file") == vec![1; 5 << 20]);
+}
+
+#[test]
+fn get_writes_through_no_link_and_never_over_the_image() {
+    let place = Place::new();
+    fs::create_dir_all(place.path("a/b")).and(fs::create_dir_all(place.path("out/a"))).unwrap();
+    fs::create_dir(place.path("elsewhere")).and(symlink("../../elsewhere", place.path("out/a/b"))).unwrap();
+    place.write("a/b/file", "text");
+    place.says("put image a");
+    place.refuses("get --force image a out", "exists");
+    assert_eq!(fs::read_dir(place.path("elsewhere")).unwrap().count(), 0);
+    place.refuses("get --force image a/b/file image", "the image itself");
+    place.refuses("put image image", "the image itself");
+}
+
+#[test]
+fn objects_move_between_images_and_directories() {
+    let place = Place::new();
+    let second = place.prepare(make_pair);
+    assert!(place.says("ls image").contains(" pair (Pair "));
+    place.refuses("get image pair .", "twzimg export");
+    assert!(place.says("export image /home/pair first").contains("objects: 2"));
+    place.refuses("import image first again", "exists here already");
+    place.refuses("import image first pair", "/home/pair exists");
+
+    place.refuses("import . first name", "not a directory of objects");
+    fs::create_dir(place.path("objects")).unwrap();
+    place.says("import objects first name");
+    assert!(place.says("ls objects").ends_with("/name\n"));
+    assert!(place.says("check objects").contains("typed_objects: 2"));
+    place.says("export objects name second");
+    assert!(place.bytes("first") == place.bytes("second"));
+    fs::remove_file(place.path("name")).unwrap();
+    assert!(place.says("ls --objects objects").contains(&second.to_string()));
+    assert!(place.says("prune objects").contains("no longer there"));
+    assert_eq!(place.says("ls --objects objects").lines().count(), 1);
+
+    place.says("create other 4M");
+    place.says("import other second /home/copy");
+    assert!(place.says("check other").contains("typed_objects: 2"));
+    assert!(place.says(&format!("export other {second} part")).contains("objects: 1"));
+}
+
+#[test]
+fn reading_leaves_an_image_that_needs_recovery_as_it_is() {
+    let place = Place::new();
+    place.write("file", "text");
+    place.says("put image file");
+    place.prepare(make_pair);
+    let clean = place.says("check image");
+    // A copy that is taken now is what a power cut would leave: garbage, and a transaction half done.
+    place.prepare(|volume| {
+        let _garbage = Builder::new().persistent().create(Pair::default()).unwrap();
+        let pair =
+            libtwz::Object::<Pair>::open(volume.status(b"/pair").unwrap().0, Protection::READ_WRITE).unwrap();
+        let cut = || place.write("cut", place.bytes("image"));
+        pair.tx(|tx| pair.other.clear(tx).map(|()| cut())).unwrap();
+    });
+    let before = place.bytes("cut");
+    assert_eq!(place.says("check cut"), clean);
+    for words in ["ls cut", "ls --objects cut", "get cut file copy", "export cut pair bundle"] {
+        place.says(words);
+    }
+    assert!(place.bytes("cut") == before);
+}
+
+#[test]
+fn check_finds_a_wrong_link_count_and_a_damaged_object() {
+    let place = Place::new();
+    place.write("file", "text");
+    place.says("put image file");
+    let damaged = place.prepare(|volume| {
+        let [file, root] = [&b"/file"[..], b"/"].map(|path| volume.status(path).unwrap().0);
+        sys::object_tie(file, root).unwrap();
+        let second = Mapping::new(make_pair(volume), Protection::READ_WRITE).unwrap();
+        second.at::<AtomicU64>(OBJECT_SIZE - 240).fetch_xor(1, Relaxed);
+        second.id()
+    });
+    place.refuses("check image", "image has 2 problems");
+    place.refuses("check image", &format!("object {damaged}: "));
+}
+
+#[test]
+fn what_is_not_a_free_and_healthy_image_is_refused_and_unchanged() {
+    let place = Place::new();
+    place.write("file", "text");
+    let mut damaged = place.bytes("image");
+    damaged[4096 + 20] ^= 1;
+    for (bytes, reason) in [(damaged, "damaged"), (vec![7; 4 << 20], "foreign")] {
+        place.write("bad", &bytes);
+        for words in ["check bad", "ls bad", "put bad file", "grow bad 8M"] {
+            place.refuses(words, reason);
+        }
+        place.refuses("create bad", "exists");
+        assert!(place.bytes("bad") == bytes);
+    }
+    place.refuses("check missing", "missing: No such file");
+    place.refuses("ls image /etc", "only what is under /home");
+    place.refuses("import image file name", "not a bundle");
+    place.says("grow image 8M");
+    place.refuses("grow image 4M", "from 8388608");
+    place.prepare(|_| ["check image", "put image file"].map(|words| place.refuses(words, "in use")));
+}
