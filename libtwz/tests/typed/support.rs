@@ -1,7 +1,10 @@
 //! The types and the tools that the tests share.
 
+use std::sync::atomic::AtomicU64;
+
+use libtwz::abi::OBJECT_SIZE;
 use libtwz::backend::private;
-use libtwz::object::Builder;
+use libtwz::object::{BASE_OFFSET, Builder};
 use libtwz::{BaseType, Cell, Error, IPtr, Invariant, Object, Result, Tx};
 
 #[derive(Debug, Default, Invariant, BaseType)]
@@ -59,3 +62,25 @@ pub fn again<T: BaseType>(object: &Object<T>) -> Object<T> {
 }
 
 pub const ABORT: Result<()> = Err(Error::Aborted);
+
+/// A word of an object, to be changed behind the library's back.
+pub fn word<T>(object: &Object<T>, offset: u64) -> &AtomicU64 {
+    assert!((BASE_OFFSET..OBJECT_SIZE).contains(&offset) && offset.is_multiple_of(8));
+    // SAFETY: the place is aligned and in the object, which the handle keeps mapped.
+    unsafe { &*object.as_ptr().byte_add((offset - BASE_OFFSET) as usize).cast() }
+}
+
+/// Where `place` is in its object.
+pub fn offset_of<T>(place: &T) -> u64 {
+    std::ptr::from_ref(place).addr() as u64 % OBJECT_SIZE
+}
+
+/// `short` rounds, or many times as many in the long mode.
+pub fn rounds(short: u64) -> u64 {
+    if std::env::var_os("LICORICE_LONG").is_some() { 50 * short } else { short }
+}
+
+pub fn volatile(value: u64) -> Object<Node> {
+    private();
+    Object::create(Node::new(value)).unwrap()
+}

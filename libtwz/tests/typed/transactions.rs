@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 fn a_commit_keeps_every_change_and_an_error_none() {
-    for list in [node(0), Object::create(Node::new(0)).unwrap()] {
+    for list in [node(0), volatile(0)] {
         // The later rounds change places that the head has values for.
         for round in 1..4 {
             let change =
@@ -113,8 +113,7 @@ fn a_long_log_spills_and_gives_most_of_its_frames_back() {
 
 #[test]
 fn a_transaction_spans_many_objects() {
-    libtwz::backend::private();
-    let nodes: Vec<_> = (0..200).map(|_| Object::create(Node::new(0)).unwrap()).collect();
+    let nodes: Vec<_> = (0..200).map(|_| volatile(0)).collect();
     let set_all = |tx: &Tx, value| nodes.iter().try_for_each(|node| node.value.set(tx, value));
     transaction(|tx| set_all(tx, 1)).unwrap();
     assert_eq!(transaction(|tx| set_all(tx, 2).and(ABORT)), ABORT);
