@@ -63,7 +63,7 @@ fn open_journal() -> Result<Object<Journal>, String> {
         return Object::open(id, Protection::READ_WRITE).map_err(doing("cannot open the journal"));
     }
     std::fs::create_dir_all("/var/log").map_err(doing("cannot create /var/log"))?;
-    let journal = Builder::new().default_rights(Protection::READ).create_zeroed();
+    let journal = Builder::new().default_rights(Protection::READ).create_zeroed::<Journal>();
     let journal = journal.map_err(doing("cannot create the journal"))?;
     name::link(JOURNAL_PATH, journal.id()).map_err(doing(JOURNAL_PATH))?;
     Ok(journal)
