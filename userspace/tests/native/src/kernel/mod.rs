@@ -8,6 +8,7 @@ mod faults;
 mod memory;
 mod objects;
 mod ranges;
+mod store;
 mod sync;
 mod threads;
 mod views;
@@ -24,4 +25,8 @@ pub const MODULES: &[&[crate::Test]] = &[
     cpus::TESTS,
     arguments::TESTS,
     memory::TESTS,
+    store::pages::TESTS,
+    store::lifetime::TESTS,
+    store::loading::TESTS,
+    store::pressure::TESTS,
 ];

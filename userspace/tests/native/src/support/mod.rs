@@ -2,10 +2,12 @@
 
 mod object;
 mod process;
+mod random;
 mod thread;
 
 pub use object::*;
 pub use process::*;
+pub use random::*;
 pub use thread::*;
 
 use libtwz::abi::{InfoFlags, OBJECT_SIZE, ObjectId, SystemInfo};
