@@ -49,7 +49,7 @@ fn main(handover: &Handover) -> ! {
     log!("Licorice {}: {} translation, NX{smep}{smap}", env!("CARGO_PKG_VERSION"), translation.name());
     log!("CPUs: {}; memory nodes: {nodes}; free: {} MiB", cpu::count(), pools::free_frames() >> 8);
     assert!(!handover.options.test_panic, "asked for by panic=test");
-    object::store::mount(machine, handover.options.needs_store);
+    object::store::mount(machine, handover.options.store);
     loader::start_init(&handover.initrd);
     run()
 }

@@ -5,14 +5,26 @@ use licorice_abi::Translation;
 /// The fewest logical slots with which every instruction can have all its objects mapped at once.
 pub const MIN_LOGICAL_SLOTS: u32 = 64;
 
+/// What to do about persistent memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StoreUse {
+    /// Mount it if there is any.
+    #[default]
+    Auto,
+    /// Stop if there is none.
+    Required,
+    /// Leave it alone.
+    None,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     /// `translation=auto|npt|composed`; `None` is the best that the CPU has.
     pub translation: Option<Translation>,
     /// `logical_slots=N`: use no more than this.
     pub logical_slots: Option<u32>,
-    /// `store=auto|required`: whether to stop if the machine has no persistent memory.
-    pub needs_store: bool,
+    /// `store=auto|required|none`.
+    pub store: StoreUse,
     /// `panic=test`: panic during boot, to show the backtrace.
     pub test_panic: bool,
 }
@@ -31,8 +43,9 @@ impl Options {
                     let count = count.parse().ok().filter(|&count| count >= MIN_LOGICAL_SLOTS);
                     options.logical_slots = Some(count.ok_or(word)?);
                 }
-                Some(("store", "auto")) => options.needs_store = false,
-                Some(("store", "required")) => options.needs_store = true,
+                Some(("store", "auto")) => options.store = StoreUse::Auto,
+                Some(("store", "required")) => options.store = StoreUse::Required,
+                Some(("store", "none")) => options.store = StoreUse::None,
                 Some(("panic", "test")) => options.test_panic = true,
                 Some(_) => return Err(word),
             }
@@ -49,7 +62,10 @@ mod tests {
     fn options_are_read_and_a_wrong_one_is_named() {
         let options = Options::parse("/kernel  translation=npt logical_slots=64").unwrap();
         assert_eq!((options.translation, options.logical_slots), (Some(Translation::Npt), Some(64)));
-        assert!(!options.needs_store && Options::parse("store=required").unwrap().needs_store);
+        assert_eq!(
+            (options.store, Options::parse("store=none").unwrap().store),
+            (StoreUse::Auto, StoreUse::None)
+        );
         for word in ["translation=ept", "logical_slots=63", "logical_slots=x", "store=yes", "quiet=1"] {
             assert_eq!(Options::parse(word), Err(word));
         }

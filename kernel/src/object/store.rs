@@ -10,6 +10,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use licorice_abi::{Error, Kind, MARK_COUNTS_OFFSET, ObjectFlags, ObjectId, SystemInfo};
+use licorice_logic::options::StoreUse;
 use licorice_store::{Device, Store, frame_address};
 use spin::Once;
 
@@ -39,9 +40,9 @@ static MOUNTED: Once<Lock<Mounted>> = Once::new();
 static SUSPECTS: AtomicUsize = AtomicUsize::new(0);
 
 /// Mounts the store, if the machine has persistent memory.
-pub fn mount(machine: &Machine, is_required: bool) {
-    let Some(device) = Nvm::find(machine) else {
-        if is_required {
+pub fn mount(machine: &Machine, wanted: StoreUse) {
+    let Some(device) = Nvm::find(machine).filter(|_| wanted != StoreUse::None) else {
+        if wanted == StoreUse::Required {
             cannot_boot!("store: missing: the firmware's NFIT names no persistent memory");
         }
         return;
