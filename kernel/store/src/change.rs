@@ -168,10 +168,9 @@ impl<D: Device> Store<D> {
 
     fn free_pages(&mut self, slot: u32, pages: Range<u32>) -> u32 {
         let mut count = 0;
-        while let Some((&key, &frame)) = self.catalog.pages.range(page_keys(slot, pages.clone())).next() {
-            self.catalog.pages.remove(&key);
+        for (_, frame) in self.catalog.pages.extract_if(page_keys(slot, pages), |_, _| true) {
             self.catalog.free.give(frame);
-            self.put_entry(frame, Entry::Free);
+            put_word(&mut self.device, entry_address(frame), Entry::Free.encode(frame));
             count += 1;
         }
         count
