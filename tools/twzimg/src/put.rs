@@ -28,6 +28,8 @@ pub fn run(image: &Path, host: &Path, path: &OsStr, force: bool) -> Result<()> {
     let name = host.file_name().filter(|_| !host.as_os_str().as_bytes().ends_with(b"/."));
     if let Some(name) = name.filter(|_| home.find(&place).is_ok_and(is_folder)) {
         place = place.join(name.as_bytes());
+    } else if path.as_bytes().ends_with(b"/") && !status.is_dir() {
+        bail!("{place} is not a folder");
     }
     let outcome = Copier { home: &home, force }.copy(host, &status, &place);
     outcome.and(home.close())

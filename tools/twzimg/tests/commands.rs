@@ -225,6 +225,7 @@ fn what_is_not_a_free_and_healthy_image_is_refused_and_unchanged() {
     }
     place.refuses("check missing", "missing: No such file");
     place.refuses("ls image /etc", "only what is under /home");
+    place.refuses("put image file missing/", "/home/missing is not a folder");
     place.refuses("import image file name", "not a bundle");
     place.says("grow image 8M");
     place.refuses("grow image 4M", "from 8388608");
