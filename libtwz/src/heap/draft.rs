@@ -57,15 +57,22 @@ impl Draft {
         self.set(HEAP_LENGTH, end - self.extent.start);
     }
 
-    /// Logs every word of the change. `fresh` is then free to be overwritten with no undo record.
+    fn writes(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.offsets[..self.count].iter().zip(&self.values).map(|(&offset, &value)| (offset.into(), value))
+    }
+
+    /// Logs every word of the change.
+    pub fn prepare(&self, member: Member<'_>) -> Result<()> {
+        self.writes()
+            .try_for_each(|(offset, _)| member.prepare(Span::word(offset), Writers::Transactions).map(drop))
+    }
+
+    /// Makes the change. `fresh` is then free to be overwritten with no undo record.
     pub fn apply(&self, member: Member<'_>, fresh: Option<(Span, Writers)>) -> Result<()> {
-        let writes = self.offsets[..self.count].iter().map(|&offset| u64::from(offset)).zip(self.values);
-        writes
-            .clone()
-            .try_for_each(|(offset, _)| member.prepare(Span::word(offset), Writers::Transactions))?;
+        self.prepare(member)?;
         fresh.map_or(Ok(()), |(span, writers)| member.note_fresh(span, writers))?;
         member.secure()?;
-        writes.for_each(|(offset, value)| self.region.set(offset, value));
+        self.writes().for_each(|(offset, value)| self.region.set(offset, value));
         Ok(())
     }
 

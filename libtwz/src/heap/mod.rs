@@ -128,12 +128,18 @@ pub(crate) fn capacity(region: Region, offset: u64) -> Result<u64> {
 }
 
 /// Marks the allocation at `offset`, so that it cannot be freed again and so that the commit hands it back.
-pub(crate) fn free(member: Member<'_>, offset: u64) -> Result<()> {
+pub(crate) fn free(member: Member<'_>, offset: u64, writers: Writers) -> Result<()> {
     let block = allocated(member.region, offset)?;
     if block.has(DOOMED) {
         return Err(Error::NotAllocated);
     }
     member.prepare(Span::word(block.at), Writers::Transactions)?;
+    // What the commit will probably change can share this barrier. That includes words of the payload.
+    if writers == Writers::Transactions && member.is_small() {
+        let mut draft = Draft::new(member.region)?;
+        merge(&mut draft, block)?;
+        draft.prepare(member)?;
+    }
     member.secure()?;
     member.note_free(offset)?;
     member.region.set(block.at, Block { flags: block.flags | DOOMED, ..block }.header());
@@ -144,7 +150,13 @@ pub(crate) fn free(member: Member<'_>, offset: u64) -> Result<()> {
 pub(crate) fn reclaim(member: Member<'_>, offset: u64) -> Result<()> {
     let mut draft = Draft::new(member.region)?;
     let block = Some(draft.block(offset.wrapping_sub(HEADER))?).filter(|block| block.has(DOOMED));
-    let block = block.ok_or(Error::CorruptHeap)?;
+    member.keep_log_above(draft.extent.end);
+    merge(&mut draft, block.ok_or(Error::CorruptHeap)?)?;
+    draft.apply(member, None)
+}
+
+/// Makes a block free space, together with any that it touches.
+fn merge(draft: &mut Draft, block: Block) -> Result<()> {
     let mut span = Span::new(block.at, block.size);
     // A header that is left inside a larger block must not pass for an allocation.
     draft.set(block.at, 0);
@@ -157,9 +169,8 @@ pub(crate) fn reclaim(member: Member<'_>, offset: u64) -> Result<()> {
         span.start = below.at;
     }
     if span.end == draft.extent.end {
-        member.keep_log_above(span.end);
         draft.set_end(span.start);
-        return draft.apply(member, None);
+        return Ok(());
     }
     if draft.block(span.end)?.has(USED) {
         draft.set_after_free(span.end, true)?;
@@ -168,6 +179,5 @@ pub(crate) fn reclaim(member: Member<'_>, offset: u64) -> Result<()> {
         draft.unlink(above)?;
         span.end = above.end();
     }
-    draft.insert(span)?;
-    draft.apply(member, None)
+    draft.insert(span)
 }

@@ -127,7 +127,7 @@ pub(super) fn replace(member: Member<'_>, index: u32, target: FotEntry) -> Resul
     let fot = Fot(member.region);
     let old = fot.get(index)?;
     if let FotEntry::Name { .. } = old.target {
-        heap::free(member, Span::unpack(fot.words(index)?[0]).start)?;
+        heap::free(member, Span::unpack(fot.words(index)?[0]).start, Writers::Transactions)?;
     }
     member.prepare(place(index.into()), Writers::Transactions)?;
     write(member, place(index.into()), &Entry::new(target, old.base_type))

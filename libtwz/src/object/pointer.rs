@@ -77,7 +77,7 @@ impl<T> IPtr<T> {
     #[inline]
     fn prepare<'a>(&self, tx: &'a Tx) -> Result<Member<'a>> {
         let (member, span) = tx.locate(self)?;
-        member.prepare(span, Writers::Transactions).map(|()| member)
+        member.prepare(span, Writers::Transactions).map(|_| member)
     }
 
     #[inline]
@@ -87,20 +87,26 @@ impl<T> IPtr<T> {
         Ok(())
     }
 
-    /// The FOT index for a pointer from here to `other`.
-    fn index_of(&self, tx: &Tx, home: Reached<'_>, other: Reached<'_>) -> Result<u32> {
-        let (id, protection) = (other.id(), other.protection());
-        if id == home.id() {
-            return Ok(0);
-        }
-        let member = self.prepare(tx)?;
-        let (fot, hint) = (Fot(member.region), home.index_hint(other));
-        let guess = hint.load(Relaxed);
-        if (1..=fot.length()).contains(&guess) && fot.seal(guess.into()) == fot::seal_of_id(id, protection) {
+    /// The FOT index for a pointer from here to the object that `target` is in.
+    #[inline]
+    fn index_of(&self, tx: &Tx, target: &T) -> Result<u32> {
+        // The entry could still be changed or rolled back, unless the object is locked.
+        let (home, other) = (tx.claim_object(self)?, Reached::containing(target)?);
+        let (fot, guess) = (Fot(home.region()), home.index_hint(other).load(Relaxed));
+        if (1..=fot.length()).contains(&guess) && fot.seal(guess.into()) == other.own_seal() {
             return Ok(guess);
         }
-        let index = fot::find_or_add(member, &Entry::new(FotEntry::Id { id, protection }, 0));
-        index.inspect(|&index| hint.store(index, Relaxed))
+        self.find_or_add(tx, home, other)
+    }
+
+    #[cold]
+    fn find_or_add(&self, tx: &Tx, home: Reached<'_>, other: Reached<'_>) -> Result<u32> {
+        if other.id() == home.id() {
+            return Ok(0);
+        }
+        let entry = Entry::new(FotEntry::Id { id: other.id(), protection: other.protection() }, 0);
+        fot::find_or_add(self.prepare(tx)?, &entry)
+            .inspect(|&index| home.index_hint(other).store(index, Relaxed))
     }
 }
 
@@ -148,13 +154,12 @@ impl<T: Invariant> IPtr<T> {
         T: 't,
     {
         let Some(target) = target.into() else { return self.clear(tx) };
-        let (home, other) = (Reached::containing(self)?, Reached::containing(target)?);
-        let offset = from_ref(target).addr() as u64 % OBJECT_SIZE;
-        if !fits::<T>(offset) {
-            return Err(Error::BadOffset);
+        let (here, there) = (from_ref(self).addr() as u64, from_ref(target).addr() as u64);
+        let index = if (here ^ there) < OBJECT_SIZE { 0 } else { self.index_of(tx, target)? };
+        if !fits::<T>(there % OBJECT_SIZE) {
+            return Err(Reached::containing(self).err().unwrap_or(Error::BadOffset));
         }
-        let index = if home == other { 0 } else { self.index_of(tx, home, other)? };
-        self.set(tx, u64::from(index) << OFFSET_BITS | offset)
+        self.set(tx, (u64::from(index) << OFFSET_BITS) | (there % OBJECT_SIZE))
     }
 
     /// Allocates `value` in the pointer's own object and points at it, in one failure-atomic step.

@@ -11,7 +11,7 @@
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use licorice_abi::{OBJECT_SIZE, ObjectId, Protection, slot_address};
 
@@ -24,6 +24,7 @@ use crate::{Error, Result};
 
 /// Every slot that can map a typed object is below this.
 pub(crate) const SLOTS: usize = crate::view::OBJECT_SLOTS.end as usize;
+const _: () = assert!(SLOTS <= 1 << u16::BITS);
 /// How far apart the hints of neighbouring slots start. A long FOT's hints run on over those of other slots.
 const STRIDE: usize = 9;
 /// An FOT index below this is its own place among a slot's hints.
@@ -32,15 +33,18 @@ const HINTED: u64 = 1 << 16;
 /// What one slot maps. Slot 0 never maps a typed object, so zero stands for none.
 #[repr(C, align(64))]
 struct Record {
+    /// The seal of the entry that led here.
     seal: AtomicU64,
     /// The slot of the handle that owns this one. It is stored last, with release ordering, and cleared first.
     root: AtomicU32,
-    /// For a root: its handle, and each use by a transaction.
+    /// For a root: its handles, and each use by a transaction.
     pins: AtomicU32,
-    children: [AtomicU32; 2],
+    children: [AtomicU16; 2],
+    granted: AtomicU16,
+    medium: AtomicU16,
     id: [AtomicU64; 2],
-    granted: AtomicU32,
-    medium: AtomicU32,
+    /// The seal of an entry that names the object as it is mapped here.
+    own_seal: AtomicU64,
     seen: Seen,
 }
 
@@ -71,8 +75,9 @@ fn enter(mapped: Mapped, seal: u64) -> Result<u32> {
     record.seal.store(seal, Relaxed);
     record.id[0].store(id.low, Relaxed);
     record.id[1].store(id.high, Relaxed);
-    record.granted.store(mapped.mapping.protection().bits(), Relaxed);
-    record.medium.store(mapped.medium as u32, Relaxed);
+    record.own_seal.store(fot::seal_of_id(id, mapped.mapping.protection()), Relaxed);
+    record.granted.store(mapped.mapping.protection().bits() as u16, Relaxed);
+    record.medium.store(mapped.medium as u16, Relaxed);
     record.seen.reset(version);
     Ok(mapped.mapping.slot())
 }
@@ -107,7 +112,7 @@ impl Drop for Pin {
 
 /// Forgets and unmaps `slot` and all that is below it in its tree, which is at most 64 deep.
 fn clear(slot: u32) {
-    let children = record(slot).children.iter().map(|child| child.swap(0, Relaxed));
+    let children = record(slot).children.iter().map(|child| child.swap(0, Relaxed).into());
     children.filter(|&child| child != 0).for_each(clear);
     record(slot).root.store(0, Release);
     backend::unmap(slot);
@@ -182,7 +187,7 @@ impl<'a> Reached<'a> {
     /// The protection that it is mapped with.
     #[inline]
     pub fn protection(self) -> Protection {
-        Protection::from_bits_retain(record(self.slot).granted.load(Relaxed))
+        Protection::from_bits_retain(record(self.slot).granted.load(Relaxed).into())
     }
 
     #[inline]
@@ -193,7 +198,12 @@ impl<'a> Reached<'a> {
     #[inline]
     pub fn region(self) -> Region {
         // SAFETY: `self` proves that the slot is mapped, and the callers use the result no longer than `self`.
-        unsafe { Region::new(self.slot, backend::medium(record(self.slot).medium.load(Relaxed))) }
+        unsafe { Region::new(self.slot, backend::medium(record(self.slot).medium.load(Relaxed).into())) }
+    }
+
+    #[inline]
+    pub fn own_seal(self) -> u64 {
+        record(self.slot).own_seal.load(Relaxed)
     }
 
     #[inline]
@@ -253,11 +263,11 @@ fn reach(root: u32, seal: u64, map: impl Fn() -> Result<Mapped>) -> Result<u32> 
     while record(slot).seal.load(Relaxed) != seal {
         path = path.rotate_left(1);
         let link = &record(slot).children[path as usize & 1];
-        slot = link.load(Acquire);
+        slot = link.load(Acquire).into();
         if slot == 0 {
             // Until the record has a root, no hint leads to it; so if another thread wins, nobody has used it.
             let new = enter(map()?, seal)?;
-            slot = link.compare_exchange(0, new, AcqRel, Acquire).err().unwrap_or(new);
+            slot = link.compare_exchange(0, new as u16, AcqRel, Acquire).map_or_else(u32::from, |_| new);
             if slot != new {
                 backend::unmap(new);
             }

@@ -2,6 +2,7 @@
 //!
 //! Offsets wrap at the object's size, so no value read from an object can lead outside it.
 
+use core::arch::asm;
 use core::ops::Range;
 use core::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -11,6 +12,9 @@ use licorice_abi::{Medium, OBJECT_SIZE, slot_address};
 
 use super::layout::{BASE_OFFSET, DATA_END, FOT_FLOOR, LOG};
 use crate::{Result, durable};
+
+/// The size of a cache line.
+pub(crate) const LINE: u64 = 64;
 
 /// A run of bytes in an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,6 +129,27 @@ impl Region {
         self.word(offset).store(value, Release);
     }
 
+    /// Stores a word of the log or of a head, for [`Self::flush_streamed`]. On persistent memory it goes past the
+    /// cache, which takes about half as long as a store and a flush.
+    #[inline]
+    pub fn stream(self, offset: u64, value: u64) {
+        match self.medium {
+            // SAFETY: it is a store to an atomic word. Only the lock's holder relies on it, and that thread's next
+            // barrier comes before it lets go.
+            Medium::Nvm => unsafe {
+                asm!("movnti [{}], {}", in(reg) self.word(offset), in(reg) value, options(nostack, preserves_flags));
+            },
+            _ => self.set(offset, value),
+        }
+    }
+
+    /// Starts to make words durable that were stored by [`Self::stream`].
+    #[inline]
+    #[track_caller]
+    pub fn flush_streamed(self, span: Span) -> Result<()> {
+        if self.medium == Medium::Nvm { Ok(()) } else { self.flush_span(span) }
+    }
+
     /// Puts back the words that `span` touches, from `saved`, but leaves every byte outside it alone.
     pub fn restore(self, span: Span, saved: impl Iterator<Item = u64>) {
         for (offset, word) in span.words().zip(saved) {
@@ -164,5 +189,34 @@ impl Region {
     #[track_caller]
     pub fn await_flushes(self) -> Result<()> {
         Ok(durable::barrier(self.medium)?)
+    }
+}
+
+/// Flushes many spans between which nothing is stored. Flushing a cache line a second time would wait for the first.
+pub(crate) struct Flusher {
+    region: Region,
+    /// The numbers of lines that were flushed lately, each at its number's place.
+    lines: [u32; 32],
+}
+
+impl Flusher {
+    #[inline]
+    pub fn new(region: Region) -> Self {
+        Self { region, lines: [0; _] }
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn flush_once(&mut self, mut span: Span) -> Result<()> {
+        if self.region.medium == Medium::Nvm && span.length() != 0 {
+            let mut is_done = |line: u64| {
+                core::mem::replace(&mut self.lines[line as usize % 32], line as u32) == line as u32
+            };
+            let (first, last) = (span.start / LINE, (span.end - 1) / LINE);
+            let start = first + u64::from(is_done(first));
+            let end = last + u64::from(last == first || !is_done(last));
+            span = Span { start: start * LINE, end: end * LINE };
+        }
+        if span.length() == 0 { Ok(()) } else { self.region.flush_span(span) }
     }
 }

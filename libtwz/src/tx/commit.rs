@@ -7,38 +7,50 @@ use super::log::{Kind, Log};
 use super::member::Member;
 use super::recovery::KEPT;
 use super::work::flag;
+use crate::object::region::Flusher;
 use crate::{Error, Result, heap};
 
 impl Member<'_> {
     /// Hands back what the transaction has freed. Nothing may be allocated afterwards.
     #[inline]
     pub(super) fn reclaim(self) -> Result<()> {
-        if !self.work.has(flag::FREES) {
-            return Ok(());
+        if self.work.has(flag::FREES) {
+            let records = 0..self.work.tail.get();
+            return Log(self.region)
+                .each(Kind::Free, records, |record| heap::reclaim(self, record.span.start));
         }
-        Log(self.region)
-            .each(Kind::Free, 0..self.work.tail.get(), |record| heap::reclaim(self, record.span.start))
+        match self.work.only_free.get() {
+            0 => Ok(()),
+            offset => heap::reclaim(self, offset),
+        }
     }
 
     /// Commits a transaction that changed only this object. After any error but `InDoubt` it can be rolled back.
     #[inline]
     pub(super) fn commit(self) -> Result<()> {
         let (work, region) = (self.work, self.region);
-        let length: u64 = work.touched.iter().map(|span| 1 + span.word_count()).sum();
-        let is_small = !work.has(flag::NOT_SMALL) && work.touched.is_complete() && length <= head::ROOM;
         // A volatile object has no barrier to save.
-        if !is_small || region.medium() == Medium::Volatile {
+        if region.medium() == Medium::Volatile || work.has(flag::SHARED_BYTES) || !work.knows_all_touched() {
+            return self.commit_large();
+        }
+        let length: u64 = work.touched.iter().map(|span| 1 + span.word_count()).sum();
+        if length > head::ROOM {
             return self.commit_large();
         }
         let generation = head::next(work.generation.get());
-        let head = head::write(region, generation, length, work.touched.iter());
-        let durable = region.flush_span(head);
+        let durable = region.flush_streamed(head::write(region, generation, length, work.touched.iter()));
         // The next head will not have these values.
-        let durable = durable.and_then(|()| work.touched.iter().try_for_each(|span| region.flush_span(span)));
+        let durable = durable.and_then(|()| self.flush_touched());
         durable.and_then(|()| region.await_flushes()).map_err(|_| Error::InDoubt)?;
         self.trim();
         work.start(generation, work.touched.iter());
         Ok(())
+    }
+
+    #[inline]
+    fn flush_touched(self) -> Result<()> {
+        let mut flusher = Flusher::new(self.region);
+        self.work.touched.iter().try_for_each(|span| flusher.flush_once(span))
     }
 
     fn commit_large(self) -> Result<()> {
@@ -53,14 +65,18 @@ impl Member<'_> {
         if self.region.medium() == Medium::Volatile {
             return Ok(());
         }
+        if self.work.knows_all_touched() {
+            return self.flush_touched();
+        }
+        let mut flusher = Flusher::new(self.region);
         for record in Log(self.region).backwards(0..self.work.tail.get()) {
             let record = record?;
             if matches!(record.kind, Kind::Undo | Kind::Fresh) {
-                self.region.flush_span(record.span)?;
+                flusher.flush_once(record.span)?;
             }
         }
         // These change with no record.
-        self.work.carried.iter().try_for_each(|span| self.region.flush_span(span))
+        self.work.carried.iter().try_for_each(|span| flusher.flush_once(span))
     }
 
     pub(super) fn roll_back(self) -> Result<()> {

@@ -105,6 +105,7 @@ impl Tx {
     #[inline]
     pub fn begin(&self) -> Result<Level> {
         if self.is_active() {
+            self.window.take();
             self.savepoints.set(self.savepoints.get() + 1);
         } else {
             self.token.set(Token::cached().inspect_err(|_| self.borrowed.set(0))?);
@@ -118,6 +119,7 @@ impl Tx {
     #[doc(hidden)]
     #[inline]
     pub fn end(&self, level: Level, keep: bool) -> Result<Ending> {
+        self.window.take();
         if level.savepoint != 0 {
             self.depth.set(self.depth.get() - 1);
             if !keep {
@@ -140,6 +142,7 @@ impl Tx {
     /// Rolls the innermost level back for good.
     #[doc(hidden)]
     pub fn cancel(&self, level: Level) {
+        self.window.take();
         // An object that could not be rolled back gets recovered.
         let _ = if level.savepoint == 0 { self.end_without_commit(false) } else { self.end(level, false) };
     }

@@ -51,7 +51,7 @@ fn decide<'a>(mut members: impl Iterator<Item = Member<'a>> + Clone, number: u64
     for member in members.clone() {
         ties::untie_all(member.subject(), Kind::Released, 0..member.work.tail.get())?;
         let generation = head::next(member.work.generation.get());
-        member.region.flush_span(head::write(member.region, generation, 0, core::iter::empty()))?;
+        member.region.flush_streamed(head::write(member.region, generation, 0, core::iter::empty()))?;
     }
     members.clone().try_for_each(|member| member.region.await_flushes())?;
     members.by_ref().for_each(Member::start_afresh);

@@ -6,7 +6,7 @@
 //! no barrier before it changes the same places again.
 
 use crate::object::layout::{HEADS, VOTE, mix};
-use crate::object::region::{Region, Span};
+use crate::object::region::{LINE, Region, Span};
 use crate::{Error, Result};
 
 /// A head is its checksum, its generation above its length, and then spans, each followed by the words it touches.
@@ -27,12 +27,12 @@ fn start(generation: u64) -> u64 {
 }
 
 /// Writes the head of `generation` with the present values of `spans`, which take `length` words of its room. The
-/// result is what must be flushed.
+/// result is what was streamed.
 #[inline]
 pub(super) fn write(region: Region, generation: u64, length: u64, spans: impl Iterator<Item = Span>) -> Span {
     let (mut offset, mut sum) = (start(generation) + 8, 0);
     let mut put = |word: u64| {
-        region.set(offset, word);
+        region.stream(offset, word);
         (offset, sum) = (offset + 8, mix(sum, word));
     };
     put(generation << 8 | length);
@@ -40,7 +40,9 @@ pub(super) fn write(region: Region, generation: u64, length: u64, spans: impl It
         put(span.pack());
         span.words().for_each(|offset| put(region.get(offset)));
     }
-    region.set(start(generation), sum);
+    // Whole lines reach the medium sooner.
+    (offset / 8..offset.next_multiple_of(LINE) / 8).for_each(|index| region.stream(8 * index, 0));
+    region.stream(start(generation), sum);
     Span { start: start(generation), end: offset }
 }
 

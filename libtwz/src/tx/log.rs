@@ -91,13 +91,13 @@ impl Log {
     pub fn write(self, record: Record, chain: u64, payload: impl Iterator<Item = u64>) -> u64 {
         let (mut position, mut sum) = (record.position, chain);
         let mut put = |word: u64| {
-            self.0.set(offset(position), word);
+            self.0.stream(offset(position), word);
             (position, sum) = (position + 1, mix(sum, word));
         };
         put((record.kind as u64) << 60 | record.span.pack());
         payload.for_each(put);
         let last = sum & !SIZE_MASK | record.kind.size(record.span);
-        self.0.set(offset(position), last);
+        self.0.stream(offset(position), last);
         last
     }
 
@@ -108,7 +108,7 @@ impl Log {
         let inline = Span { start: LOG + 8 * words.start.min(INLINE), end: LOG + 8 * words.end.min(INLINE) };
         let below = Span { start: spilled(words.end).start, end: spilled(words.start).start };
         for span in [inline, below] {
-            self.0.flush_span(span)?;
+            self.0.flush_streamed(span)?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! free when the transaction began. [`Member::prepare`] logs, and [`Member::secure`] makes all that is logged durable,
 //! so that several records can share a barrier.
 
-use licorice_abi::{ObjectId, PAGE_SIZE};
+use licorice_abi::{Medium, ObjectId, PAGE_SIZE};
 
 use super::log::{self, INLINE, Kind, LONGEST_UNDO, Log, Record};
 use super::recovery::{BACKED_AHEAD, Subject};
@@ -36,16 +36,17 @@ impl Member<'_> {
         Subject { region: self.region, id: self.id(), is_writable: true }
     }
 
-    /// Logs `span`, unless that is done already. It may change after the next [`Self::secure`].
-    #[inline]
-    pub fn prepare(self, span: Span, writers: Writers) -> Result<()> {
+    /// Logs `span`, unless that is done already. The result covers it, and may change after the next [`Self::secure`]
+    /// and until a savepoint begins or is rolled back.
+    pub fn prepare(self, span: Span, writers: Writers) -> Result<Span> {
         self.begin_change(writers)?;
-        let (work, found) = (self.work, self.work.find(span));
-        let is_nested = self.tx.is_nested();
-        if span.length() == 0
-            || found.is_some_and(|number| !is_nested || number >= work.before_savepoint.get())
-        {
-            return Ok(());
+        let (work, found, is_nested) = (self.work, self.work.find(span), self.tx.is_nested());
+        match found {
+            Some((number, touched)) if !is_nested || number >= work.before_savepoint.get() => {
+                return Ok(touched);
+            }
+            _ if span.length() == 0 => return Ok(span),
+            _ => {}
         }
         // What a power cut needs may be there already, and then a record serves only the savepoint.
         let is_covered = found.is_some() || work.carried.iter().any(|carried| carried.covers(span));
@@ -58,14 +59,17 @@ impl Member<'_> {
         if found.is_none() {
             work.touched.push(span);
         }
-        Ok(())
+        Ok(span)
     }
 
-    fn save(self, span: Span) -> Result<()> {
-        (span.start..span.end).step_by(LONGEST_UNDO as usize).try_for_each(|start| {
-            let part = Span { start, end: span.end.min(start + LONGEST_UNDO) };
-            self.append(Kind::Undo, part, part.words().map(|offset| self.region.get(offset)))
-        })
+    #[inline]
+    fn save(self, mut rest: Span) -> Result<()> {
+        while rest.length() != 0 {
+            let part = Span::new(rest.start, rest.length().min(LONGEST_UNDO));
+            self.append(Kind::Undo, part, part.words().map(|offset| self.region.get(offset)))?;
+            rest.start = part.end;
+        }
+        Ok(())
     }
 
     /// Makes every record durable that a store is waiting for.
@@ -99,8 +103,17 @@ impl Member<'_> {
 
     /// Has the commit hand back the allocation at `offset`.
     pub fn note_free(self, offset: u64) -> Result<()> {
-        self.work.raise(flag::FREES);
-        self.append(Kind::Free, Span::new(offset, 0), core::iter::empty())
+        self.append(Kind::Free, Span::new(offset, 0), core::iter::empty())?;
+        match self.work.only_free.get() {
+            0 => self.work.only_free.set(offset),
+            _ => self.work.raise(flag::FREES),
+        }
+        Ok(())
+    }
+
+    /// Whether what is logged now will probably be remembered at the commit, and is then not logged again.
+    pub fn is_small(self) -> bool {
+        self.region.medium() != Medium::Volatile && self.work.touched.count.get() < 8
     }
 
     /// Logs a change of the ties between this object and the one with `id`.
@@ -115,7 +128,7 @@ impl Member<'_> {
     #[inline]
     fn begin_change(self, writers: Writers) -> Result<()> {
         let work = self.work;
-        work.raise(flag::CHANGED | if writers == Writers::Anyone { flag::NOT_SMALL } else { 0 });
+        work.raise(flag::CHANGED | if writers == Writers::Anyone { flag::SHARED_BYTES } else { 0 });
         if self.tx.is_nested() && work.savepoint.get() != self.tx.savepoints.get() {
             self.append(Kind::Savepoint, Span::word(0), [work.savepoint.get()].into_iter())?;
             work.savepoint.set(self.tx.savepoints.get());
@@ -204,7 +217,7 @@ impl Member<'_> {
         work.chain.set(if start == 0 { log::seed(work.generation.get()) } else { log.word(start - 1) });
         work.savepoint.set(earlier);
         work.forget_touched();
-        work.raise(flag::NOT_SMALL);
+        work.raise(flag::FORGOT | flag::FREES);
         Ok(())
     }
 }

@@ -62,6 +62,8 @@ pub struct Tx {
     first: Cell<u32>,
     count: Cell<usize>,
     highest: Cell<ObjectId>,
+    /// The start and the end of addresses, in a member's slot, that the innermost level can change with no more ado.
+    window: Cell<(usize, usize)>,
     /// The slot of the handle that the transaction borrows, or zero.
     borrowed: Cell<u32>,
     /// The slot of the object that it could not wait for, or zero.
@@ -96,6 +98,7 @@ impl Tx {
             first: Cell::new(0),
             count: Cell::new(0),
             highest: Cell::new(ObjectId::NONE),
+            window: Cell::new((0, 0)),
             borrowed: Cell::new(0),
             wanted: Cell::new(0),
             is_stale: Cell::new(false),
@@ -115,7 +118,13 @@ impl Tx {
     #[doc(hidden)]
     #[inline]
     pub fn claim<P: Invariant>(&self, place: &P) -> Result<()> {
-        self.member(Reached::containing(place)?, Earlier::Anything).map(drop)
+        self.claim_object(place).map(drop)
+    }
+
+    #[inline]
+    pub(crate) fn claim_object<'a, P>(&self, place: &'a P) -> Result<Reached<'a>> {
+        let object = Reached::containing(place)?;
+        self.member(object, Earlier::Anything).map(|_| object)
     }
 
     /// Runs `body` after a savepoint. If it gives an `Err` or panics, its changes are undone and the earlier ones stay.
@@ -164,10 +173,8 @@ impl Tx {
     /// Clear every pointer to it too. Freeing it twice, or freeing anything else, is an error.
     pub fn free<T: Invariant>(&self, value: &T) -> Result<()> {
         let (member, span) = self.locate(value)?;
-        match T::OWNS {
-            true => self.nested(|tx| heap::free(member, span.start).and_then(|()| value.release(tx))),
-            false => heap::free(member, span.start),
-        }
+        let free = || heap::free(member, span.start, Writers::of::<T>());
+        if T::OWNS { self.nested(|tx| free().and_then(|()| value.release(tx))) } else { free() }
     }
 
     /// The member that `place` is in, and its offsets.

@@ -75,10 +75,22 @@ impl Tx {
     #[doc(hidden)]
     #[inline]
     pub unsafe fn add(&self, addresses: Range<usize>, writers: Writers) -> Result<()> {
+        let (start, end) = self.window.get();
+        if writers == Writers::Transactions && start <= addresses.start && addresses.end <= end {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.add_slowly(addresses, writers) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe fn add_slowly(&self, addresses: Range<usize>, writers: Writers) -> Result<()> {
         // SAFETY: the caller's promise.
         let (member, span) = unsafe { self.locate_raw(addresses) }?;
-        member.prepare(span, writers)?;
-        member.secure()
+        let open = member.region.addresses(member.prepare(span, writers)?);
+        member.secure().map(|()| self.window.set((open.start, open.end)))
     }
 
     /// Allocates zeros in the object that `near` is in, and returns their address in the same mapping. The caller may
@@ -106,6 +118,6 @@ impl Tx {
     pub unsafe fn free_raw(&self, address: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         let (member, span) = unsafe { self.locate_raw(address..address) }?;
-        heap::free(member, span.start)
+        heap::free(member, span.start, Writers::Anyone)
     }
 }

@@ -15,7 +15,7 @@ use super::{group, ties};
 use crate::lock::Token;
 use crate::object::backend::{self, Mapped};
 use crate::object::reached::Reached;
-use crate::object::region::{Region, Span};
+use crate::object::region::{Flusher, Region, Span};
 use crate::{Error, Result, heap};
 
 /// A log keeps its frames up to this position, so that transactions of a middling size make no kernel call.
@@ -125,7 +125,8 @@ impl Subject {
             self.region.restore(record.span, log.payload(record));
             Ok(())
         })?;
-        log.each(Kind::Undo, words.clone(), |record| self.region.flush_span(record.span))?;
+        let mut flusher = Flusher::new(self.region);
+        log.each(Kind::Undo, words.clone(), |record| flusher.flush_once(record.span))?;
         ties::untie_all(self, Kind::Created, words)
     }
 
@@ -139,7 +140,12 @@ impl Subject {
     /// Waits for what was flushed, and then ends `generation` with an empty head.
     pub(super) fn begin_after(self, generation: u64) -> Result<()> {
         self.region.await_flushes()?;
-        self.region.flush_span(head::write(self.region, head::next(generation), 0, core::iter::empty()))?;
+        self.region.flush_streamed(head::write(
+            self.region,
+            head::next(generation),
+            0,
+            core::iter::empty(),
+        ))?;
         self.region.await_flushes()
     }
 

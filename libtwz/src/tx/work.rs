@@ -59,11 +59,6 @@ impl Spans {
         self.count.set(self.count.get() + 1);
     }
 
-    #[inline]
-    pub fn is_complete(&self) -> bool {
-        self.count.get() <= REMEMBERED as u64
-    }
-
     /// Those that are remembered, latest first, each with its number in the series.
     #[inline]
     pub fn numbered(&self) -> impl Iterator<Item = (u64, Span)> + Clone {
@@ -83,12 +78,14 @@ pub(super) mod flag {
     pub const CHANGED: u64 = 1;
     /// The log has a record that must be durable before the next store.
     pub const OWES_BARRIER: u64 = 2;
-    /// The changes cannot go in a head: `touched` is not all of them, or some bytes also change outside transactions.
-    pub const NOT_SMALL: u64 = 4;
-    /// The log may have `Free` records.
-    pub const FREES: u64 = 8;
+    /// Some of the changed bytes also change outside transactions, so a head must not have their values.
+    pub const SHARED_BYTES: u64 = 4;
+    /// A savepoint was rolled back, and `touched` was emptied.
+    pub const FORGOT: u64 = 8;
+    /// The frees must be looked for in the log, since `only_free` may not be all of them.
+    pub const FREES: u64 = 16;
     /// The log may have `Released` records.
-    pub const RELEASES: u64 = 16;
+    pub const RELEASES: u64 = 32;
 }
 
 #[repr(align(64))]
@@ -109,6 +106,8 @@ pub(super) struct Work {
     /// The largest fresh span, which may take long to fill, and its number among those touched.
     pub largest_fresh: Number,
     pub largest_fresh_number: Number,
+    /// The first allocation that was freed, or zero. It saves reading the log, which is not in the cache.
+    pub only_free: Number,
     /// The offset that the log must stay above even if the heap has shrunk.
     pub log_floor: Number,
     /// How far the heap, as an offset, and the log, as a position, are known to have frames.
@@ -146,7 +145,9 @@ impl Work {
         carried.for_each(|span| self.carried.push(span));
         self.generation.set(generation);
         self.chain.set(super::log::seed(generation));
-        for number in [&self.flags, &self.tail, &self.durable, &self.savepoint, &self.log_floor] {
+        for number in
+            [&self.flags, &self.tail, &self.durable, &self.savepoint, &self.only_free, &self.log_floor]
+        {
             number.set(0);
         }
         self.forget_touched();
@@ -159,11 +160,17 @@ impl Work {
         }
     }
 
-    /// The number of a touched span that covers `span`.
+    /// Whether `touched` covers all that the transaction has changed.
     #[inline]
-    pub fn find(&self, span: Span) -> Option<u64> {
+    pub fn knows_all_touched(&self) -> bool {
+        !self.has(flag::FORGOT) && self.touched.count.get() <= REMEMBERED as u64
+    }
+
+    /// A touched span that covers `span`, and its number.
+    #[inline]
+    pub fn find(&self, span: Span) -> Option<(u64, Span)> {
         let largest = (self.largest_fresh_number.get(), Span::unpack(self.largest_fresh.get()));
-        let mut candidates = self.touched.numbered().chain([largest]);
-        candidates.find(|(_, touched)| touched.covers(span)).map(|(number, _)| number)
+        let covers = |(_, touched): &(u64, Span)| touched.covers(span);
+        Some(largest).filter(covers).or_else(|| self.touched.numbered().find(covers))
     }
 }

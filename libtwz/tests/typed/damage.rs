@@ -114,7 +114,7 @@ fn exercise(list: &Object<Node>, other: &Object<Node>) -> usize {
             list.tx(|tx| list.pop(tx).and(list.pop(tx)).and(list.push(tx, 1))),
             list.tx(|tx| tx.alloc(&**list, [7u64; 9]).and(other.value.set(tx, 1))),
             list.tx(|tx| tx.retarget(&**list, 1, Target::id(other.id()))),
-            list.tx(|tx| Ok(_ = tx.nested(|tx| list.push(tx, 2).and(ABORT)))),
+            list.tx(|tx| tx.nested(|tx| list.push(tx, 2).and(ABORT)).or(Ok(()))),
         ]
     };
     let outcomes = open(list).map_or_else(|error| [Err(error); 6], |opened| work(&opened));
@@ -141,7 +141,10 @@ fn random_scribbles_never_cause_a_fault_or_a_hang() {
         // Half of the damage comes in the middle of a transaction.
         let _ = match round % 2 {
             0 => list.tx(|tx| list.pop(tx).and(list.push(tx, 1)).map(|()| scribble()).and(list.pop(tx))),
-            _ => Ok(scribble()),
+            _ => {
+                scribble();
+                Ok(())
+            }
         };
         errors += usize::from(exercise(&list, &other) > 0);
     }
