@@ -16,14 +16,11 @@ use licorice_abi::{
 };
 
 use crate::machine::{self, Machine};
-use crate::{fault, slots};
+use crate::slots;
 
 pub fn install() {
     static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| {
-        libtwz::backend::install(&OpenImage);
-        fault::install();
-    });
+    INSTALLED.call_once(|| libtwz::backend::install(&OpenImage));
 }
 
 /// The tokens of the threads that are alive.

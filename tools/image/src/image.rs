@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use licorice_abi::{ObjectId, PAGE_SIZE};
 use licorice_store::{MAX_SIZE, MIN_SIZE, Store};
 
-use crate::backend;
 use crate::error::Error;
 use crate::machine::{self, Census, Machine};
 use crate::medium::Medium;
 use crate::memory::Memory;
 use crate::random::Random;
 use crate::trace::{Detail, Event, Trace};
+use crate::{backend, fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -108,6 +108,8 @@ impl Image {
             return Err(Error::AlreadyOpen);
         }
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        // Formatting may already find the host's disk full.
+        fault::install();
         let root = random.id()?;
         let store =
             if medium.has_overlay() { Store::mount(medium) } else { Store::mount_or_format(medium, root) }?;

@@ -50,9 +50,9 @@ impl fmt::Display for Mention {
 }
 
 impl Site {
-    /// Whether it is in the code that is held to account, and not in a scenario or the simulator.
+    /// Whether it is not a scenario's own. A wrapper that is passed as a function has its site in `core`.
     pub fn is_in_product(&self) -> bool {
-        CRATES.iter().any(|(folder, _)| Path::new(self.file).starts_with(folder))
+        !Path::new(self.file).starts_with("tools/powercut")
     }
 }
 
