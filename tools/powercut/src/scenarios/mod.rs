@@ -2,6 +2,7 @@
 
 use crate::Scenario;
 
+mod bundle;
 mod counter;
 mod files;
 mod objects;
@@ -18,6 +19,7 @@ const LISTS: &[&[Scenario]] = &[
     transactions::LARGE,
     files::names::SCENARIOS,
     files::data::SCENARIOS,
+    bundle::SCENARIOS,
 ];
 
 pub fn all() -> impl Iterator<Item = Scenario> {
