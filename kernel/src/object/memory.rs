@@ -1,4 +1,4 @@
-//! An object's pages: giving them frames on demand, copying them on a write, and mapping them.
+//! An object's pages: giving them frames on demand, and copying them on a write.
 //!
 //! The kernel touches a page only under its object's memory lock, so the frame cannot change meanwhile.
 
@@ -7,18 +7,13 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Acquire;
 
 use licorice_abi::{Cause, Error, PAGE_SIZE, Protection};
-use licorice_logic::page_map::{LEAF_PAGES, LeafRef, PageMap, leaf_around, overlap};
+use licorice_logic::page_map::{LEAF_PAGES, LeafRef, PageMap};
 use licorice_logic::range_map::RangeMap;
 
 use super::alias::Alias;
 use super::{Key, Object, PAGES};
 use crate::lock::Guard;
-use crate::memory::{Entry, Frame, OutOfMemory, PAGE_BYTES};
-
-/// How many pages a fault maps, if they have frames, in a range that cannot be written. Others get one leaf.
-const READ_ONLY_WINDOW: u32 = 4 * LEAF_PAGES;
-/// A write that follows this many pages with frames gives some of the next ones frames too.
-const SEQUENTIAL: Range<u32> = 4..32;
+use crate::memory::{Frame, OutOfMemory, PAGE_BYTES};
 
 /// What a run of pages allows, and whose pages it shows.
 #[derive(Clone, PartialEq)]
@@ -101,19 +96,19 @@ pub fn pieces(start: u64, length: usize) -> impl Iterator<Item = (u64, Range<usi
 }
 
 /// Looks up pages that mostly share a leaf.
-struct Cursor<'a> {
+pub(super) struct Cursor<'a> {
     pages: &'a PageMap<Frame>,
     number: u32,
     leaf: LeafRef<'a, Frame>,
 }
 
 impl<'a> Cursor<'a> {
-    fn new(pages: &'a PageMap<Frame>, page: u32) -> Self {
+    pub fn new(pages: &'a PageMap<Frame>, page: u32) -> Self {
         Self { pages, number: page / LEAF_PAGES, leaf: pages.leaf(page) }
     }
 
     /// The page's frame, and whether it may be written in place.
-    fn get(&mut self, page: u32) -> Option<(&'a Frame, bool)> {
+    pub fn get(&mut self, page: u32) -> Option<(&'a Frame, bool)> {
         if page / LEAF_PAGES != self.number {
             *self = Self::new(self.pages, page);
         }
@@ -122,16 +117,16 @@ impl<'a> Cursor<'a> {
 }
 
 /// One object's memory, locked, with that of the target if the page of interest is an alias.
-struct Locked<'a> {
+pub(super) struct Locked<'a> {
     object: &'a Object,
     own: &'a mut Memory,
-    alias: Option<(&'a Alias, &'a mut Memory)>,
+    pub alias: Option<(&'a Alias, &'a mut Memory)>,
 }
 
 impl Locked<'_> {
     /// The object whose page a write to `page` changes, with that page, and the frame that a private alias
     /// shows until then.
-    fn written(&mut self, page: u32) -> (&Object, &mut Memory, u32, Option<&Frame>) {
+    pub fn written(&mut self, page: u32) -> (&Object, &mut Memory, u32, Option<&Frame>) {
         let Some((Alias { link, .. }, target)) = &mut self.alias else {
             return (self.object, self.own, page, None);
         };
@@ -143,7 +138,7 @@ impl Locked<'_> {
     }
 
     /// Must come before anything else is asked about `pages`.
-    fn load(&mut self, pages: Range<u32>) -> Result<(), OutOfMemory> {
+    pub fn load(&mut self, pages: Range<u32>) -> Result<(), OutOfMemory> {
         match &mut self.alias {
             Some((Alias { link, .. }, target)) => link.target.load_frames(target, link.pages(&pages)),
             None => self.object.load_frames(self.own, pages),
@@ -151,7 +146,7 @@ impl Locked<'_> {
     }
 
     /// Gives `page` a frame that nothing else has.
-    fn make_writable(&mut self, page: u32) -> Result<(), Cause> {
+    pub fn make_writable(&mut self, page: u32) -> Result<(), Cause> {
         let (object, memory, page, underneath) = self.written(page);
         let fresh = match Cursor::new(&memory.pages, page).get(page) {
             Some((_, true)) => return Ok(()),
@@ -164,21 +159,8 @@ impl Locked<'_> {
         Ok(())
     }
 
-    /// If the pages before `page` have frames, guesses that those after it, up to `end`, will need theirs.
-    fn allocate_ahead(&mut self, page: u32, end: u32) {
-        let (_, memory, own_page, _) = self.written(page);
-        let mut cursor = Cursor::new(&memory.pages, own_page);
-        let behind =
-            (0..own_page).rev().take(SEQUENTIAL.end as usize).take_while(|&page| cursor.get(page).is_some());
-        let behind = behind.count() as u32;
-        let wanted = if behind < SEQUENTIAL.start { 0 } else { (behind / 2).min(end - page - 1) };
-        let absent = (1..=wanted).take_while(|step| cursor.get(own_page + step).is_none()).count() as u32;
-        // The guess is worth nothing when memory is short.
-        let _ = (page + 1..=page + absent).try_for_each(|page| self.make_writable(page));
-    }
-
     /// Looks up the frame that each page shows, and whether it may be written in place.
-    fn shown<'s>(&'s self, first: u32) -> impl FnMut(u32) -> Option<(&'s Frame, bool)> {
+    pub fn shown<'s>(&'s self, first: u32) -> impl FnMut(u32) -> Option<(&'s Frame, bool)> {
         let mut own = Cursor::new(&self.own.pages, first);
         let mut target = self
             .alias
@@ -199,7 +181,7 @@ impl Object {
     }
 
     /// Runs `work` with the run of pages around `page` locked, if its protection has all that is needed.
-    fn with_run<R>(
+    pub(super) fn with_run<R>(
         &self,
         page: u32,
         Access { writes, needs }: Access,
@@ -252,36 +234,6 @@ impl Object {
         pieces(offset, bytes.len()).try_for_each(|(offset, piece)| {
             let start = (offset % PAGE_SIZE) as usize;
             self.with_page(offset, Access::KERNEL_WRITE, |page| page.frame.write(start, &bytes[piece]))
-        })
-    }
-
-    /// Maps the page at `offset` for `access`, and its neighbours that have frames. `may_write` says whether the
-    /// faulting mapping can write: then even a read gives a new volatile page its frame, since a write tends to
-    /// follow. A persistent page gets one only when it is written.
-    pub fn fault(&self, offset: u64, access: Protection, may_write: bool) -> Result<(), Cause> {
-        let page = (offset / PAGE_SIZE) as u32;
-        self.with_run(page, Access::like(access), |mut locked, run, protection| {
-            let is_writable = protection.contains(Protection::WRITE);
-            let start = page - page % READ_ONLY_WINDOW;
-            let window =
-                overlap(&run, &if is_writable { leaf_around(page) } else { start..start + READ_ONLY_WINDOW });
-            locked.load(window.clone())?;
-            let is_private = locked.alias.as_ref().is_some_and(|(alias, _)| !alias.link.shared);
-            let may_guess =
-                locked.shown(page)(page).is_none() && !is_private && !locked.written(page).0.is_persistent;
-            if access == Protection::WRITE || may_guess && is_writable && may_write {
-                locked.make_writable(page)?;
-                if may_guess {
-                    locked.allocate_ahead(page, window.end);
-                }
-            }
-            let mut shown = locked.shown(window.start);
-            Ok(self.cache.fill(window, |other| {
-                let (frame, is_sole) =
-                    shown(other).or_else(|| (other == page).then(|| (Frame::zeros(), false)))?;
-                let entry = Entry::user(frame.address(), protection);
-                Some(if is_sole { entry } else { entry.read_only() })
-            })?)
         })
     }
 }

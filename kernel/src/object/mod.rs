@@ -6,6 +6,7 @@
 mod alias;
 mod copy;
 mod draft;
+mod fault;
 mod lifetime;
 mod memory;
 mod ranges;

@@ -1,0 +1,62 @@
+//! Faults on an object's pages: mapping the page, and guessing which others will be wanted.
+
+use core::ops::Range;
+
+use licorice_abi::{Cause, PAGE_SIZE, Protection};
+use licorice_logic::page_map::{LEAF_PAGES, leaf_around, overlap};
+
+use super::Object;
+use super::memory::{Access, Cursor, Locked};
+use crate::memory::{Entry, Frame};
+
+/// How many pages a fault maps, if they have frames, in a range that cannot be written. Others get one leaf.
+const READ_ONLY_WINDOW: u32 = 4 * LEAF_PAGES;
+/// A write that follows this many pages with frames gives some of the next ones frames too.
+const SEQUENTIAL: Range<u32> = 4..32;
+
+impl Locked<'_> {
+    /// If the pages before `page` have frames, guesses that those after it, up to `end`, will need theirs.
+    fn allocate_ahead(&mut self, page: u32, end: u32) {
+        let (_, memory, own_page, _) = self.written(page);
+        let mut cursor = Cursor::new(&memory.pages, own_page);
+        let behind =
+            (0..own_page).rev().take(SEQUENTIAL.end as usize).take_while(|&page| cursor.get(page).is_some());
+        let behind = behind.count() as u32;
+        let wanted = if behind < SEQUENTIAL.start { 0 } else { (behind / 2).min(end - page - 1) };
+        let absent = (1..=wanted).take_while(|step| cursor.get(own_page + step).is_none()).count() as u32;
+        // The guess is worth nothing when memory is short.
+        let _ = (page + 1..=page + absent).try_for_each(|page| self.make_writable(page));
+    }
+}
+
+impl Object {
+    /// Maps the page at `offset` for `access`, and its neighbours that have frames. `may_write` says whether the
+    /// faulting mapping can write: then even a read gives a new volatile page its frame, since a write tends to
+    /// follow. A persistent page gets one only when it is written.
+    pub fn fault(&self, offset: u64, access: Protection, may_write: bool) -> Result<(), Cause> {
+        let page = (offset / PAGE_SIZE) as u32;
+        self.with_run(page, Access::like(access), |mut locked, run, protection| {
+            let is_writable = protection.contains(Protection::WRITE);
+            let start = page - page % READ_ONLY_WINDOW;
+            let window =
+                overlap(&run, &if is_writable { leaf_around(page) } else { start..start + READ_ONLY_WINDOW });
+            locked.load(window.clone())?;
+            let is_private = locked.alias.as_ref().is_some_and(|(alias, _)| !alias.link.shared);
+            let may_guess =
+                locked.shown(page)(page).is_none() && !is_private && !locked.written(page).0.is_persistent;
+            if access == Protection::WRITE || may_guess && is_writable && may_write {
+                locked.make_writable(page)?;
+                if may_guess {
+                    locked.allocate_ahead(page, window.end);
+                }
+            }
+            let mut shown = locked.shown(window.start);
+            Ok(self.cache.fill(window, |other| {
+                let (frame, is_sole) =
+                    shown(other).or_else(|| (other == page).then(|| (Frame::zeros(), false)))?;
+                let entry = Entry::user(frame.address(), protection);
+                Some(if is_sole { entry } else { entry.read_only() })
+            })?)
+        })
+    }
+}
