@@ -59,6 +59,8 @@ pub enum Error {
     TooManyObjects,
     /// The calling thread would wait for itself.
     WouldDeadlock,
+    /// The process was forked in a transaction, which only its parent can go on with.
+    Forked,
     /// The medium failed during a commit. The transaction is all there or not at all, but which is unknown.
     InDoubt,
     /// A collection's offsets or counts contradict each other, or a string is not UTF-8.
@@ -114,7 +116,8 @@ impl fmt::Display for Error {
             Self::Conflict => out.write_str("another thread holds an object that the transaction needs"),
             Self::TooManyObjects => out.write_str("the transaction spans too many objects"),
             Self::WouldDeadlock => out.write_str("the thread would wait for itself"),
-            Self::InDoubt => out.write_str("the medium failed during a commit, whose outcome is unknown"),
+            Self::Forked => out.write_str("the transaction belongs to the parent process"),
+Self::InDoubt => out.write_str("the medium failed during a commit, whose outcome is unknown"),
             Self::CorruptCollection => out.write_str("a collection in the object is corrupt"),
             Self::OutOfBounds { index, length } => {
                 write!(out, "index {index} is outside a vector of {length}")

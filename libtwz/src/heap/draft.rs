@@ -4,7 +4,7 @@
 //! change that finds damage or runs out of room leaves the heap as it was.
 
 use super::block::{self, AFTER_FREE, Block, GRAIN, HEADER, Links, SMALLEST, USED};
-use crate::object::layout::{BIN_MAP, DATA_END, HEAP_LENGTH, base_end};
+use crate::object::layout::{BIN_MAP, DATA_END, HEAP_LENGTH, base_end, mix};
 use crate::object::region::{Region, Span};
 use crate::tx::{Member, Writers};
 use crate::{Error, Result};
@@ -15,9 +15,16 @@ const ROOM: usize = 24;
 /// The part of an object that is cut into blocks. It starts above the base, and all above it is free.
 #[inline]
 pub(super) fn extent(region: Region) -> Result<Span> {
-    let (start, length) = (base_end(region).next_multiple_of(GRAIN) + HEADER, region.get(HEAP_LENGTH));
-    let is_sound = length == 0 || length.is_multiple_of(GRAIN) && length <= DATA_END.saturating_sub(start);
+    let (start, word) = (base_end(region).next_multiple_of(GRAIN) + HEADER, region.get(HEAP_LENGTH));
+    let length = word & 0xffff_fff0;
+    let is_sound = word == length_word(length) && length <= DATA_END.saturating_sub(start);
     if is_sound { Ok(Span::new(start, length)) } else { Err(Error::CorruptHeap) }
+}
+
+/// The heap's length below its checksum.
+#[inline]
+pub(super) fn length_word(length: u64) -> u64 {
+    mix(0, length) << 32 | length
 }
 
 pub(super) struct Draft {
@@ -54,7 +61,7 @@ impl Draft {
 
     /// Makes the heap end at `end`.
     pub fn set_end(&mut self, end: u64) {
-        self.set(HEAP_LENGTH, end - self.extent.start);
+        self.set(HEAP_LENGTH, length_word(end - self.extent.start));
     }
 
     fn writes(&self) -> impl Iterator<Item = (u64, u64)> {

@@ -12,7 +12,7 @@ mod draft;
 use block::{AFTER_FREE, Block, DOOMED, GRAIN, HEADER, SMALLEST, USED};
 pub use check::Usage;
 pub(crate) use check::check;
-use draft::{Draft, extent};
+use draft::{Draft, extent, length_word};
 
 use crate::object::layout::{BIN_MAP, DATA_END, HEAP_LENGTH};
 use crate::object::region::{Region, Span};
@@ -45,7 +45,7 @@ pub(crate) fn allocate(member: Member<'_>, length: u64, align: u64, writers: Wri
     member.note_fresh(Span::new(block.at, HEADER + length), writers)?;
     member.secure()?;
     region.set(block.at, block.header());
-    region.set(HEAP_LENGTH, block.end() - extent.start);
+    region.set(HEAP_LENGTH, length_word(block.end() - extent.start));
     Ok(Span::new(block.at + HEADER, length))
 }
 
@@ -150,7 +150,7 @@ pub(crate) fn free(member: Member<'_>, offset: u64, writers: Writers) -> Result<
 pub(crate) fn reclaim(member: Member<'_>, offset: u64) -> Result<()> {
     let mut draft = Draft::new(member.region)?;
     let block = Some(draft.block(offset.wrapping_sub(HEADER))?).filter(|block| block.has(DOOMED));
-    member.keep_log_above(draft.extent.end);
+    member.note_heap_end(draft.extent.end);
     merge(&mut draft, block.ok_or(Error::CorruptHeap)?)?;
     draft.apply(member, None)
 }

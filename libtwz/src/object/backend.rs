@@ -102,7 +102,7 @@ pub(crate) fn back(id: ObjectId, span: Span) -> Result<()> {
     change_pages(id, RangeOperation::Allocate, start, span.end.next_multiple_of(PAGE_SIZE))
 }
 
-/// Frees the pages that lie wholly in `span`, which must hold nothing but a log that is no longer needed.
+/// Frees the pages that lie wholly in `span`, which must hold nothing that is needed any more.
 pub(crate) fn discard(id: ObjectId, span: Span) -> Result<()> {
     let end = span.end / PAGE_SIZE * PAGE_SIZE;
     change_pages(id, RangeOperation::Discard, span.start.next_multiple_of(PAGE_SIZE), end)

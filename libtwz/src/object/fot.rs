@@ -84,6 +84,15 @@ impl Fot {
         Ok(core::array::from_fn(|word| self.0.get(start + 8 * word as u64)))
     }
 
+    fn is_vacant(self, index: u32) -> bool {
+        self.words(index) == Ok([0; 4])
+    }
+
+    /// The indexes of the entries in use.
+    pub fn indexes(self) -> impl Iterator<Item = u32> {
+        (1..=self.length()).filter(move |&index| !self.is_vacant(index))
+    }
+
     pub fn get(self, index: u32) -> Result<Entry> {
         let [first, second, base_type, seal] = self.words(index)?;
         let protection = Protection::from_bits_truncate(seal as u32) | Protection::READ;
@@ -106,12 +115,23 @@ impl Fot {
 
 /// The index of an entry like `entry` in the member's FOT, which is added if there is none.
 pub(super) fn find_or_add(member: Member<'_>, entry: &Entry) -> Result<u32> {
-    let fot = Fot(member.region);
-    if let Some(index) = (1..=fot.length()).rfind(|&index| fot.seal(index.into()) == entry.seal) {
-        return Ok(index);
+    let (fot, mut vacant) = (Fot(member.region), None);
+    for index in (1..=fot.length()).rev() {
+        match fot.seal(index.into()) {
+            seal if seal == entry.seal => return Ok(index),
+            0 if fot.is_vacant(index) => vacant = Some(index),
+            _ => {}
+        }
     }
-    let index = Some(fot.length() + 1).filter(|&index| index <= CAPACITY).ok_or(Error::FotFull)?;
+    let index = vacant.unwrap_or(fot.length() + 1);
+    if index > CAPACITY {
+        return Err(Error::FotFull);
+    }
     let span = place(index.into());
+    if vacant.is_some() {
+        member.prepare(span, Writers::Transactions)?;
+        return write(member, span, entry).map(|()| index);
+    }
     if span.end.is_multiple_of(licorice_abi::PAGE_SIZE) {
         super::backend::back(member.id(), span)?;
     }
@@ -122,15 +142,18 @@ pub(super) fn find_or_add(member: Member<'_>, entry: &Entry) -> Result<u32> {
     Ok(index)
 }
 
-/// Makes entry `index` name `target`. It goes on insisting on the type that it did.
-pub(super) fn replace(member: Member<'_>, index: u32, target: FotEntry) -> Result<()> {
-    let fot = Fot(member.region);
-    let old = fot.get(index)?;
+/// Makes entry `index` vacant, or name `target`. It then goes on insisting on the type that it did.
+pub(super) fn replace(member: Member<'_>, index: u32, target: Option<FotEntry>) -> Result<()> {
+    let (fot, old) = (Fot(member.region), Fot(member.region).get(index)?);
+    let span = place(index.into());
+    member.prepare(span, Writers::Transactions)?;
     if let FotEntry::Name { .. } = old.target {
         heap::free(member, Span::unpack(fot.words(index)?[0]).start, Writers::Transactions)?;
     }
-    member.prepare(place(index.into()), Writers::Transactions)?;
-    write(member, place(index.into()), &Entry::new(target, old.base_type))
+    match target {
+        Some(target) => write(member, span, &Entry::new(target, old.base_type)),
+        None => member.secure().map(|()| span.words().for_each(|offset| member.region.set(offset, 0))),
+    }
 }
 
 fn write(member: Member<'_>, place: Span, entry: &Entry) -> Result<()> {

@@ -152,7 +152,7 @@ impl<T> Object<T> {
     /// The entries of the object's FOT, each with its index.
     pub fn fot(&self) -> impl Iterator<Item = (u32, Result<FotEntry>)> {
         let home = self.pin.root();
-        let indexes = 1..=Fot(home.region()).length();
+        let indexes = Fot(home.region()).indexes();
         indexes.map(move |index| (index, home.fot_entry(index).map(|entry| entry.target)))
     }
 
@@ -161,7 +161,7 @@ impl<T> Object<T> {
         let region = self.pin.root().region();
         self.read(|| {
             Description::read(region)?;
-            (1..=Fot(region).length()).try_for_each(|index| Fot(region).get(index).map(drop))?;
+            Fot(region).indexes().try_for_each(|index| Fot(region).get(index).map(drop))?;
             heap::check(region)
         })
     }
@@ -185,11 +185,6 @@ impl<T> Object<T> {
     pub fn delete(self) -> Result<()> {
         backend::delete(self.id())
     }
-}
-
-/// The ID of the object that `place` is in.
-pub fn id_of<P: Invariant>(place: &P) -> Result<ObjectId> {
-    Reached::containing(place).map(Reached::id)
 }
 
 impl<T: BaseType> Deref for Object<T> {

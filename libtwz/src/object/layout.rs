@@ -29,7 +29,7 @@ pub(crate) const BINS: u64 = TOP_PAGE + 0x218;
 pub(crate) const LOG: u64 = TOP_PAGE + 0x400;
 pub(crate) const HEADS: u64 = TOP_PAGE + 0xb80;
 pub(crate) const VOTE: u64 = TOP_PAGE + 0xe80;
-/// The lock's three words have a cache line that is never flushed.
+/// The lock's four words have a cache line that is never flushed.
 pub(crate) const LOCK: u64 = TOP_PAGE + 0xec0;
 pub(crate) const METADATA: u64 = TOP_PAGE + 0xf00;
 
@@ -131,6 +131,10 @@ pub(crate) fn base_end(region: Region) -> u64 {
 /// Whether a `T` at `offset` is aligned and lies within an object's data.
 #[inline]
 pub(crate) const fn fits<T>(offset: u64) -> bool {
-    let last = const { DATA_END - BASE_OFFSET - size_of::<T>() as u64 };
-    offset.wrapping_sub(BASE_OFFSET) <= last && offset.is_multiple_of(align_of::<T>() as u64)
+    const { assert!(size_of::<T>() as u64 <= DATA_END - BASE_OFFSET, "the type is too large for an object") };
+let last = DATA_END - size_of::<T>() as u64;
+    // Rotating makes a misaligned offset a huge one, so one comparison does.
+    let shift = align_of::<T>().ilog2();
+    let first = const { BASE_OFFSET.next_multiple_of(align_of::<T>() as u64) };
+    offset.wrapping_sub(first).rotate_right(shift) <= (last - first) >> shift
 }

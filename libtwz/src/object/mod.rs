@@ -10,6 +10,7 @@ mod cell;
 mod fot;
 mod handle;
 pub(crate) mod layout;
+mod place;
 mod pointer;
 pub(crate) mod reached;
 pub(crate) mod region;
@@ -19,7 +20,8 @@ mod types;
 
 pub use builder::Builder;
 pub use cell::Cell;
-pub use handle::{Object, Untyped, id_of};
+pub use handle::{Object, Untyped};
+pub use place::{Place, id_of};
 pub use layout::{BASE_OFFSET, DATA_END, Description};
 pub use pointer::IPtr;
 pub use resolver::Resolver;

@@ -11,7 +11,7 @@ use licorice_abi::OBJECT_SIZE;
 use super::fot::{self, Entry, Fot};
 use super::layout::{BASE_OFFSET, fits};
 use super::reached::Reached;
-use super::{BaseType, Description, FotEntry, Invariant, Target};
+use super::{BaseType, Description, FotEntry, Invariant, Place, Target};
 use crate::tx::{self, Member, Writers};
 use crate::{Error, Result, Tx};
 
@@ -89,9 +89,10 @@ impl<T> IPtr<T> {
 
     /// The FOT index for a pointer from here to the object that `target` is in.
     #[inline]
-    fn index_of(&self, tx: &Tx, target: &T) -> Result<u32> {
+    fn index_of<P: Place>(&self, tx: &Tx, target: &P) -> Result<u32> {
         // The entry could still be changed or rolled back, unless the object is locked.
-        let (home, other) = (tx.claim_object(self)?, Reached::containing(target)?);
+        tx.claim(self)?;
+let (home, other) = (Reached::containing(self)?, Reached::containing(target)?);
         let (fot, guess) = (Fot(home.region()), home.index_hint(other).load(Relaxed));
         if (1..=fot.length()).contains(&guess) && fot.seal(guess.into()) == other.own_seal() {
             return Ok(guess);
@@ -198,9 +199,17 @@ impl<T: BaseType> IPtr<T> {
 
 impl Tx {
     /// Makes FOT entry `index`, of the object that `place` is in, name `target`. See [`IPtr::retarget`].
-    pub fn retarget<P: Invariant>(&self, place: &P, index: u32, target: Target<'_>) -> Result<()> {
-        let (entry, (member, _)) = (target.entry()?, self.locate(place)?);
-        self.nested(|_| fot::replace(member, index, entry))
+    pub fn retarget<P: Place>(&self, place: &P, index: u32, target: Target<'_>) -> Result<()> {
+        let (entry, member) = (target.entry()?, self.member_at(place)?);
+        self.nested(|_| fot::replace(member, index, Some(entry)))
+    }
+
+    /// Makes FOT entry `index`, of the object that `place` is in, free for another target.
+    ///
+    /// No pointer may have that index any more: it would fail to load, and later lead to the other target.
+    pub fn remove_fot_entry<P: Place>(&self, place: &P, index: u32) -> Result<()> {
+        let member = self.member_at(place)?;
+        self.nested(|_| fot::replace(member, index, None))
     }
 }
 

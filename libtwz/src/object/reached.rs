@@ -13,12 +13,12 @@ use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-use licorice_abi::{OBJECT_SIZE, ObjectId, Protection, slot_address};
+use licorice_abi::{Medium, OBJECT_SIZE, ObjectId, Protection, slot_address};
 
 use super::backend::{self, Mapped};
 use super::fot::{self, Fot};
 use super::region::Region;
-use super::{Description, resolver};
+use super::{Description, Place, resolver};
 use crate::tx::{self, Seen};
 use crate::{Error, Result};
 
@@ -128,9 +128,9 @@ pub(crate) struct Reached<'a> {
 impl<'a> Reached<'a> {
     /// The object that `place` is in.
     #[inline]
-    pub fn containing<T: ?Sized>(place: &'a T) -> Result<Self> {
-        // SAFETY: a reference into a recorded slot borrows the handle that keeps the slot mapped.
-        unsafe { Self::at(core::ptr::from_ref(place).addr()) }
+    pub fn containing<P: Place>(place: &'a P) -> Result<Self> {
+        // SAFETY: a place in a recorded slot is a handle that keeps the slot mapped, or borrows one.
+        unsafe { Self::at(place.object_address()) }
     }
 
     /// The object that `address` is in.
@@ -229,7 +229,8 @@ impl<'a> Reached<'a> {
     fn hinted(self, index: u64) -> Option<u64> {
         let address = hint(&TARGET_HINTS, self.slot, index).load(Acquire);
         let guess = record((address / OBJECT_SIZE) as u32);
-        let seal = || Fot(self.region()).seal(index);
+        // SAFETY: as for `region`. The medium is not looked at.
+        let seal = || Fot(unsafe { Region::new(self.slot, Medium::Volatile) }).seal(index);
         (guess.root.load(Acquire) == self.root() && guess.seal.load(Relaxed) == seal()).then_some(address)
     }
 

@@ -5,7 +5,6 @@ use licorice_abi::Medium;
 use super::head::{self, Head};
 use super::log::{Kind, Log};
 use super::member::Member;
-use super::recovery::KEPT;
 use super::work::flag;
 use crate::object::region::Flusher;
 use crate::{Error, Result, heap};
@@ -34,7 +33,7 @@ impl Member<'_> {
             return self.commit_large();
         }
         let length: u64 = work.touched.iter().map(|span| 1 + span.word_count()).sum();
-        if length > head::ROOM {
+        if length > head::ROOM || self.has_excess() {
             return self.commit_large();
         }
         let generation = head::next(work.generation.get());
@@ -42,7 +41,6 @@ impl Member<'_> {
         // The next head will not have these values.
         let durable = durable.and_then(|()| self.flush_touched());
         durable.and_then(|()| region.await_flushes()).map_err(|_| Error::InDoubt)?;
-        self.trim();
         work.start(generation, work.touched.iter());
         Ok(())
     }
@@ -91,16 +89,5 @@ impl Member<'_> {
     pub(super) fn start_afresh(self) {
         self.trim();
         self.work.start(head::next(self.work.generation.get()), core::iter::empty());
-    }
-
-    #[inline]
-    fn trim(self) {
-        let work = self.work;
-        if work.log_backed.get() > KEPT {
-            self.subject().trim_log(work.log_backed.get());
-            // The frames just above the heap may have gone too.
-            work.heap_backed.set(0);
-            work.log_backed.set(KEPT);
-        }
     }
 }

@@ -1,8 +1,9 @@
 //! The course of a transaction: its beginning, its savepoints, its end, and running it again.
 
+use super::current::{follow_forks, with_current};
 use super::members::Earlier;
 use super::work::flag;
-use super::{Tx, group};
+use super::{NOBODY, Tx, group};
 use crate::lock::Token;
 use crate::object::reached::Reached;
 use crate::{Error, Result};
@@ -22,19 +23,6 @@ pub enum Ending {
     Done,
     /// The transaction was rolled back, and must be begun and run again. It may still hold its locks.
     Again,
-}
-
-/// Calls `use_it` with the calling thread's transaction, which may not have begun.
-#[inline]
-pub fn with_current<R>(use_it: impl FnOnce(&Tx) -> R) -> R {
-    #[cfg(target_os = "linux")]
-    {
-        std::thread_local!(static CURRENT: Tx = const { Tx::idle() });
-        CURRENT.with(use_it)
-    }
-    // With no thread-local storage, only `Tx::nested` can nest.
-    #[cfg(not(target_os = "linux"))]
-    use_it(&Tx::idle())
 }
 
 /// Runs `body` as a transaction that starts by locking `home`, or as a savepoint in the one that is under way.
@@ -108,7 +96,8 @@ impl Tx {
             self.window.take();
             self.savepoints.set(self.savepoints.get() + 1);
         } else {
-            self.token.set(Token::cached().inspect_err(|_| self.borrowed.set(0))?);
+            let is_ready = if self.token.get() == NOBODY { follow_forks() } else { Ok(()) };
+ self.token.set(is_ready.and_then(|()| Ok(Token::cached()?)).inspect_err(|_| self.borrowed.set(0))?);
             self.savepoints.set(0);
         }
         self.depth.set(self.depth.get() + 1);

@@ -67,12 +67,13 @@ pub(super) fn is_committed(object: Subject, end: u64) -> Result<bool> {
     let number = payload.next().ok_or(Error::CorruptLog)?;
     let others = ties::ids(payload).filter(|&id| id != object.id);
 
-    let mut is_committed = false;
+    // The mapping keeps the witness from ending, and so others from deciding otherwise, until all have been told.
+    let mut witness = None;
     for id in others.clone() {
-        is_committed |= survivor(id)?.is_some_and(|other| vote(other.region()) == number | COMMITTED);
+        witness = witness.or(survivor(id)?.filter(|other| vote(other.region()) == number | COMMITTED));
     }
     // This is read last: an object that was seen to have moved on has set it before.
-    if !is_committed && vote(object.region) != number | COMMITTED {
+    if witness.is_none() && vote(object.region) != number | COMMITTED {
         return Ok(false);
     }
     for id in others {

@@ -40,8 +40,10 @@ pub(super) fn write(region: Region, generation: u64, length: u64, spans: impl It
         put(span.pack());
         span.words().for_each(|offset| put(region.get(offset)));
     }
-    // Whole lines reach the medium sooner.
-    (offset / 8..offset.next_multiple_of(LINE) / 8).for_each(|index| region.stream(8 * index, 0));
+    // Whole lines reach the medium sooner. Recovery's empty head is not padded: a zero could be the one word that the
+    // torn head below it lacks, and would commit a transaction that has been undone.
+    let end = if length == 0 { offset } else { offset.next_multiple_of(LINE) };
+    (offset / 8..end / 8).for_each(|index| region.stream(8 * index, 0));
     region.stream(start(generation), sum);
     Span { start: start(generation), end: offset }
 }

@@ -34,8 +34,13 @@ const POLL: Duration = Duration::from_millis(1);
 pub(super) struct State(u64);
 
 impl State {
+    /// A word that says only that someone waits is damaged, and counts as abandoned.
     #[inline]
-    pub fn is_free(self) -> bool {
+    fn of(word: u64) -> Self {
+        Self(if word == CONTENDED { RECOVERING } else { word & !CONTENDED })
+    }
+
+#[inline] pub fn is_free(self) -> bool {
         self.0 == 0
     }
 
@@ -63,7 +68,7 @@ impl WriterLock {
 
     #[inline]
     pub fn state(self) -> State {
-        State(self.word().load(Acquire) & !CONTENDED)
+        State::of(self.word().load(Acquire))
     }
 
     /// How often the lock has been taken.
@@ -103,7 +108,7 @@ impl WriterLock {
     /// Takes the lock to recover the object, if it is still in `state`, which has no living holder.
     pub fn try_take_over(self, state: State, token: Token) -> Option<Taken> {
         let own = token.0 ^ self.salt | RECOVERING;
-        let take = |word: u64| (word & !CONTENDED == state.0).then_some(own | word & CONTENDED);
+        let take = |word: u64| (State::of(word) == state).then_some(own | word & CONTENDED);
         self.word().fetch_update(Acquire, Relaxed, take).ok().map(|_| self.announce(token))
     }
 
@@ -114,6 +119,11 @@ impl WriterLock {
         self.region.set(LOCK + 16, token.0);
         fence(Release);
         taken
+    }
+
+    /// Makes the next holder, even the same thread, take the object for changed by another.
+    pub fn forget_holder(self) {
+        self.region.set(LOCK + 16, 0);
     }
 
     /// Keeps the lock, but lets those go on who wait only for the recovery.

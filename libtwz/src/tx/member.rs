@@ -4,17 +4,15 @@
 //! free when the transaction began. [`Member::prepare`] logs, and [`Member::secure`] makes all that is logged durable,
 //! so that several records can share a barrier.
 
-use licorice_abi::{Medium, ObjectId, PAGE_SIZE};
+use licorice_abi::{Medium, ObjectId};
 
 use super::log::{self, INLINE, Kind, LONGEST_UNDO, Log, Record};
-use super::recovery::{BACKED_AHEAD, Subject};
+use super::recovery::Subject;
 use super::work::{Work, flag};
 use super::{Tx, Writers};
-use crate::object::backend;
-use crate::object::layout::{DATA_END, FOT_FLOOR, base_end};
 use crate::object::reached::Reached;
 use crate::object::region::{Region, Span};
-use crate::{Error, Result, heap};
+use crate::{Error, Result};
 
 /// An object that a transaction has locked. It stays mapped until the transaction ends.
 #[derive(Clone, Copy)]
@@ -142,56 +140,10 @@ impl Member<'_> {
         let (work, position) = (self.work, self.work.tail.get());
         let end = position + kind.size(span);
         if end > INLINE {
-            self.spill(end)?;
+            self.make_room_for_log(end)?;
         }
         work.chain.set(Log(self.region).write(Record { kind, span, position }, work.chain.get(), payload));
         work.tail.set(end);
-        Ok(())
-    }
-
-    /// Makes room for a log that ends at `end`. Past its own part of the object, it takes what the heap has not.
-    fn spill(self, end: u64) -> Result<()> {
-        let (work, needed) = (self.work, log::spilled(end));
-        if needed.start < DATA_END && needed.start <= heap::end(self.region).max(work.log_floor.get()) {
-            return Err(Error::ObjectFull);
-        }
-        if end > work.log_backed.get() {
-            let from = log::spilled(work.log_backed.get()).start;
-            let back = |end: u64| {
-                let start = log::spilled(end).start / PAGE_SIZE * PAGE_SIZE;
-                backend::back(self.id(), Span { start, end: from }).map(|()| INLINE + (FOT_FLOOR - start) / 8)
-            };
-            work.log_backed.set(back(end + (end / 2).min(BACKED_AHEAD)).or_else(|_| back(end))?);
-        }
-        Ok(())
-    }
-
-    /// Keeps the log above `offset`, up to which the heap may grow or be restored.
-    #[inline]
-    pub fn keep_log_above(self, offset: u64) {
-        self.work.log_floor.set(self.work.log_floor.get().max(offset));
-    }
-
-    /// Makes sure that the heap can grow to `end`, and that no store below there can fail.
-    #[inline]
-    pub fn make_room(self, end: u64) -> Result<()> {
-        if end > DATA_END.min(log::spilled(self.work.tail.get()).start.saturating_sub(PAGE_SIZE)) {
-            return Err(Error::ObjectFull);
-        }
-        if end > self.work.heap_backed.get() {
-            self.back_heap(end)?;
-        }
-        self.keep_log_above(end);
-        Ok(())
-    }
-
-    #[cold]
-    fn back_heap(self, end: u64) -> Result<()> {
-        let start = heap::end(self.region).max(self.work.heap_backed.get()).min(end);
-        let back = |end: u64| backend::back(self.id(), Span { start, end }).map(|()| end);
-        let ample = end + ((end - base_end(self.region).min(end)) / 8).min(1 << 20);
-        let end = back(ample.min(DATA_END)).or_else(|_| back(end))?;
-        self.work.heap_backed.set(end.next_multiple_of(PAGE_SIZE));
         Ok(())
     }
 

@@ -50,8 +50,8 @@ impl Tx {
         if !subject.is_writable {
             return Err(Error::ReadOnly);
         }
-        if self.wanted.get() != 0 {
-            return Err(Error::Conflict);
+        if let Some(error) = self.failure.get().or((self.wanted.get() != 0).then_some(Error::Conflict)) {
+            return Err(error);
         }
         let lock = subject.lock();
         if self.count.get() != 0 && lock.is_held_by(lock.state(), token) {
@@ -67,7 +67,7 @@ impl Tx {
         };
         let (work, seen) = (Work::of(object.slot()), object.seen());
         if is_orphaned || taken.version != seen.at_release.get() || taken.version == Seen::NEVER {
-            catch_up(object, is_orphaned).inspect_err(|_| lock.abandon())?;
+            catch_up(self.member_in(object.slot()), is_orphaned).inspect_err(|_| lock.abandon())?;
         }
         let is_unchanged = !is_orphaned && (taken.by_same_thread || taken.version == seen.at_mapping.get());
         if earlier == Earlier::Anything && !is_unchanged {
@@ -154,19 +154,15 @@ impl Tx {
 }
 
 /// Brings a slot's work up to date with what others have done to its object, which is recovered if need be.
-fn catch_up(object: Reached<'_>, is_orphaned: bool) -> Result<()> {
-    let (subject, work) = (Subject::from(object), Work::of(object.slot()));
-    if object.seen().at_release.get() == Seen::NEVER {
-        work.heap_backed.set(0);
-        work.log_backed.set(0);
-    }
+fn catch_up(member: Member<'_>, is_orphaned: bool) -> Result<()> {
+    let (subject, work) = (member.subject(), member.work);
     match subject.clean_head().filter(|_| !is_orphaned) {
         Some(head) => work.start(head.generation, head.entries().map(|(span, _)| span)),
         None => {
             work.start(subject.recover()?, core::iter::empty());
-            work.log_backed.set(0);
             subject.lock().end_recovery();
         }
     }
+    member.review_frames(member.object.seen().at_release.get() == Seen::NEVER);
     Ok(())
 }

@@ -5,14 +5,15 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `course`, `members` | beginning and ending; locking objects |
-//! | `member`, `work` | logging in one object, and what the process remembers of it |
+//! | `course`, `current`, `members` | beginning and ending; the thread's transaction; locking objects |
+//! | `member`, `work`, `room` | logging in one object, what the process remembers of it, and its frames |
 //! | `commit`, `group`, `ties` | committing in one object, in several, and with ties |
 //! | `log`, `head`, `lock` | what is stored in the object |
 //! | `recovery`, `reading` | after a kill or a power cut; readers |
 
 mod commit;
 mod course;
+mod current;
 mod group;
 mod head;
 mod lock;
@@ -22,6 +23,7 @@ mod members;
 pub mod raw;
 mod reading;
 mod recovery;
+mod room;
 mod ties;
 mod work;
 
@@ -41,9 +43,13 @@ pub(crate) use work::Seen;
 
 use crate::durable::addresses;
 use crate::lock::Token;
+use crate::object::Place;
 use crate::object::reached::Reached;
 use crate::object::region::Span;
 use crate::{Error, Invariant, Result, heap};
+
+/// The token of a transaction that has never begun. No thread has it.
+const NOBODY: Token = Token(u64::MAX);
 
 /// A transaction that is under way. Every change to a [`Cell`](crate::Cell) or an [`IPtr`](crate::IPtr) needs one.
 ///
@@ -70,7 +76,7 @@ pub struct Tx {
     wanted: Cell<u32>,
     /// It may have read something that was changed before it took the lock.
     is_stale: Cell<bool>,
-    /// Why a savepoint could not be rolled back, so that the transaction cannot commit.
+    /// Why it cannot commit: a savepoint could not be rolled back, or it is the copy in a child process.
     failure: Cell<Option<Error>>,
 }
 
@@ -92,7 +98,7 @@ impl Tx {
 
     const fn idle() -> Self {
         Self {
-            token: Cell::new(Token(u64::MAX)),
+            token: Cell::new(NOBODY),
             depth: Cell::new(0),
             savepoints: Cell::new(0),
             first: Cell::new(0),
@@ -110,21 +116,15 @@ impl Tx {
     ///
     /// An object that it only reads needs this. For one that it goes on to change, it saves a second run.
     #[inline]
-    pub fn lock<P: Invariant>(&self, place: &P) -> Result<()> {
+    pub fn lock<P: Place>(&self, place: &P) -> Result<()> {
         self.member(Reached::containing(place)?, Earlier::Nothing).map(drop)
     }
 
     /// [`Self::lock`] as a change would: the transaction runs again if it may have read something stale there.
     #[doc(hidden)]
     #[inline]
-    pub fn claim<P: Invariant>(&self, place: &P) -> Result<()> {
-        self.claim_object(place).map(drop)
-    }
-
-    #[inline]
-    pub(crate) fn claim_object<'a, P>(&self, place: &'a P) -> Result<Reached<'a>> {
-        let object = Reached::containing(place)?;
-        self.member(object, Earlier::Anything).map(|_| object)
+    pub fn claim<P: Place>(&self, place: &P) -> Result<()> {
+        self.member_at(place).map(drop)
     }
 
     /// Runs `body` after a savepoint. If it gives an `Err` or panics, its changes are undone and the earlier ones stay.
@@ -147,10 +147,10 @@ impl Tx {
     /// Store a pointer to it before the commit, or it can never be found again. If the transaction is rolled back,
     /// the reference leads to free memory.
     #[inline]
-    pub fn alloc<'a, P: Invariant, T: Invariant>(&self, near: &'a P, value: T) -> Result<&'a T> {
-        let (member, _) = self.locate(near)?;
+    pub fn alloc<'a, P: Place, T: Invariant>(&self, near: &'a P, value: T) -> Result<&'a T> {
+        let member = self.member_at(near)?;
         let span = heap::allocate(member, size_of::<T>() as u64, align_of::<T>() as u64, Writers::of::<T>())?;
-        let object = addresses(near).start & !(OBJECT_SIZE as usize - 1);
+        let object = near.object_address() & !(OBJECT_SIZE as usize - 1);
         let place = with_exposed_provenance_mut::<T>(object | span.start as usize);
         // SAFETY: the place is aligned and was free, in an object that is mapped for as long as `near` is.
         unsafe {
@@ -160,10 +160,10 @@ impl Tx {
     }
 
     /// [`Self::alloc`] for a value of zeros, which can be too large for the stack.
-    pub fn alloc_zeroed<'a, P: Invariant, T: Invariant>(&self, near: &'a P) -> Result<&'a T> {
+    pub fn alloc_zeroed<'a, P: Place, T: Invariant>(&self, near: &'a P) -> Result<&'a T> {
         // SAFETY: `near` keeps the object mapped; the result is aligned, and zeros are a `T`.
         unsafe {
-            let address = self.alloc_raw(addresses(near).start, Layout::new::<T>(), Writers::of::<T>())?;
+            let address = self.alloc_raw(near.object_address(), Layout::new::<T>(), Writers::of::<T>())?;
             Ok(&*with_exposed_provenance_mut(address))
         }
     }
@@ -175,6 +175,12 @@ impl Tx {
         let (member, span) = self.locate(value)?;
         let free = || heap::free(member, span.start, Writers::of::<T>());
         if T::OWNS { self.nested(|tx| free().and_then(|()| value.release(tx))) } else { free() }
+    }
+
+    /// The member that `place` stands for.
+    #[inline]
+    pub(crate) fn member_at<P: Place>(&self, place: &P) -> Result<Member<'_>> {
+        self.member(Reached::containing(place)?, Earlier::Anything)
     }
 
     /// The member that `place` is in, and its offsets.

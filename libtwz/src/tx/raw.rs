@@ -6,10 +6,12 @@ use core::ops::Range;
 use licorice_abi::{Medium, OBJECT_SIZE};
 
 use super::Tx;
-pub use super::course::{Ending, Level, with_current};
+pub use super::course::{Ending, Level};
+pub use super::current::with_current;
 use super::member::Member;
 use super::members::Earlier;
 pub use super::reading::Reading;
+use crate::object::Place;
 use crate::object::reached::Reached;
 use crate::object::region::Span;
 use crate::{Error, Invariant, Result, heap};
@@ -35,12 +37,12 @@ pub fn in_transaction() -> bool {
 }
 
 /// The medium of the object that `place` is in.
-pub fn medium_of<P: Invariant>(place: &P) -> Result<Medium> {
+pub fn medium_of<P: Place>(place: &P) -> Result<Medium> {
     Reached::containing(place).map(|object| object.region().medium())
 }
 
 /// Whether the object that `place` is in is mapped for writing.
-pub fn is_writable<P: Invariant>(place: &P) -> Result<bool> {
+pub fn is_writable<P: Place>(place: &P) -> Result<bool> {
     Reached::containing(place).map(Reached::is_writable)
 }
 

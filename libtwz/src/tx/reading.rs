@@ -1,12 +1,14 @@
 //! Consistent reads that take no lock, and so need no right to write.
 
-use super::course::{run, with_current};
+use super::course::run;
+use super::current::with_current;
 use super::lock::WriterLock;
 use super::members::Earlier;
 use super::recovery::{Subject, settle};
 use crate::lock::Token;
 use crate::object::reached::Reached;
-use crate::{Invariant, Result};
+use crate::Result;
+use crate::object::Place;
 
 /// After this many spoiled runs, a reader that may take the lock does so.
 const PATIENCE: u32 = 8;
@@ -19,7 +21,7 @@ pub struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     /// Waits for such a moment in the object that `place` is in. In a transaction, it locks the object if it may.
-    pub fn begin<P: Invariant>(place: &'a P) -> Result<Self> {
+    pub fn begin<P: Place>(place: &'a P) -> Result<Self> {
         Self::of(Reached::containing(place)?)
     }
 
@@ -28,7 +30,7 @@ impl<'a> Reading<'a> {
         let lock = lock(object);
         with_current(|tx| {
             if tx.is_active() && object.is_writable() {
-                return tx.member(object, Earlier::Nothing).map(|_| Self { object, version: lock.version() });
+                return tx.member(object, Earlier::Anything).map(|_| Self { object, version: lock.version() });
             }
             loop {
                 let (version, state) = (lock.version(), lock.state());

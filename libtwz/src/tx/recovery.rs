@@ -9,19 +9,14 @@ use licorice_abi::{Error as Refusal, ObjectId, Protection};
 
 use super::head::{self, Head};
 use super::lock::{State, WriterLock};
-use super::log::{self, INLINE, Kind, Log};
+use super::log::{Kind, Log};
 use super::work::Seen;
 use super::{group, ties};
 use crate::lock::Token;
-use crate::object::backend::{self, Mapped};
+use crate::object::backend::Mapped;
 use crate::object::reached::Reached;
-use crate::object::region::{Flusher, Region, Span};
-use crate::{Error, Result, heap};
-
-/// A log keeps its frames up to this position, so that transactions of a middling size make no kernel call.
-pub(super) const KEPT: u64 = INLINE + (64 << 10) / 8;
-/// The most words that a log is backed by beyond its end.
-pub(super) const BACKED_AHEAD: u64 = 1 << 17;
+use crate::object::region::{Flusher, Region};
+use crate::{Error, Result};
 
 /// A mapped object, which no handle need own yet.
 #[derive(Clone, Copy)]
@@ -95,7 +90,9 @@ impl Subject {
     fn take_and_recover(self, state: State) -> Result<()> {
         let lock = self.lock();
         if lock.try_take_over(state, Token::cached()?).is_some() {
-            self.recover().inspect_err(|_| lock.abandon())?;
+            // This thread may be in a transaction that has read what is about to be undone.
+lock.forget_holder();
+self.recover().inspect_err(|_| lock.abandon())?;
             lock.release();
         }
         Ok(())
@@ -113,7 +110,7 @@ impl Subject {
             self.restore(&head, end)?;
         }
         self.begin_after(head.generation)?;
-        self.trim_log(end);
+        self.trim();
         Ok(head::next(head.generation))
     }
 
@@ -147,14 +144,5 @@ impl Subject {
             core::iter::empty(),
         ))?;
         self.region.await_flushes()
-    }
-
-    /// Frees the frames of a long log that has ended. If that fails, they are only kept for longer.
-    pub(super) fn trim_log(self, end: u64) {
-        if end > KEPT {
-            let start =
-                log::spilled(end + BACKED_AHEAD + licorice_abi::PAGE_SIZE).start.max(heap::end(self.region));
-            let _ = backend::discard(self.id, Span { start, end: log::spilled(KEPT).start });
-        }
     }
 }

@@ -12,30 +12,30 @@ use super::Tx;
 use super::log::{Kind, Log};
 use super::recovery::Subject;
 use super::work::flag;
-use crate::object::{BaseType, Builder, Invariant, Object};
+use crate::object::{BaseType, Builder, Object, Place};
 use crate::{Result, sys};
 
 impl Tx {
     /// Creates an object that is tied to the one that `anchor` is in, and has its medium and its default rights.
     ///
     /// If the transaction does not commit, the new object ends with its last handle.
-    pub fn create<P: Invariant, T: BaseType>(&self, anchor: &P, base: T) -> Result<Object<T>> {
+    pub fn create<P: Place, T: BaseType>(&self, anchor: &P, base: T) -> Result<Object<T>> {
         self.create_by(anchor, |builder| builder.create(base))
     }
 
     /// [`Self::create`] with a base of zeros, which can be too large for the stack.
-    pub fn create_zeroed<P: Invariant, T: BaseType>(&self, anchor: &P) -> Result<Object<T>> {
+    pub fn create_zeroed<P: Place, T: BaseType>(&self, anchor: &P) -> Result<Object<T>> {
         self.create_by(anchor, Builder::create_zeroed)
     }
 
     /// [`Self::create`] with the object that `create` makes from the choices that it is given.
     #[doc(hidden)]
-    pub fn create_by<P: Invariant, T>(
+    pub fn create_by<P: Place, T>(
         &self,
         anchor: &P,
         create: impl FnOnce(Builder) -> Result<Object<T>>,
     ) -> Result<Object<T>> {
-        let (member, _) = self.locate(anchor)?;
+        let member = self.member_at(anchor)?;
         let builder = Builder::new().default_rights(sys::object_stat(member.id())?.settings.default_rights);
         let object =
             create(if member.region.medium() == Medium::Volatile { builder } else { builder.persistent() })?;
@@ -48,8 +48,8 @@ impl Tx {
     /// `id`. That one then ends, unless a handle, a name or another tie keeps it.
     ///
     /// It fails with the kernel's `NotFound` if there is no such tie.
-    pub fn release<P: Invariant>(&self, anchor: &P, id: ObjectId) -> Result<()> {
-        let (member, _) = self.locate(anchor)?;
+    pub fn release<P: Place>(&self, anchor: &P, id: ObjectId) -> Result<()> {
+        let member = self.member_at(anchor)?;
         if !is_tied(id, member.id())? {
             return Err(Refusal::NotFound.into());
         }

@@ -108,11 +108,13 @@ pub(super) struct Work {
     pub largest_fresh_number: Number,
     /// The first allocation that was freed, or zero. It saves reading the log, which is not in the cache.
     pub only_free: Number,
-    /// The offset that the log must stay above even if the heap has shrunk.
-    pub log_floor: Number,
+    /// How far the heap has reached in this transaction, or zero if it has neither grown nor had a free.
+ pub heap_peak: Number,
     /// How far the heap, as an offset, and the log, as a position, are known to have frames.
     pub heap_backed: Number,
     pub log_backed: Number,
+/// How often pages had been given back when those two were found out.
+pub trims: Number,
     /// What this transaction may change with no more logging.
     pub touched: Spans,
     /// What the head has values for.
@@ -146,7 +148,7 @@ impl Work {
         self.generation.set(generation);
         self.chain.set(super::log::seed(generation));
         for number in
-            [&self.flags, &self.tail, &self.durable, &self.savepoint, &self.only_free, &self.log_floor]
+            [&self.flags, &self.tail, &self.durable, &self.savepoint, &self.only_free, &self.heap_peak]
         {
             number.set(0);
         }

@@ -71,6 +71,8 @@ fn a_transaction_runs_again_only_if_another_thread_changed_what_it_may_have_read
             if is_disturbed && runs == 1 {
                 add_elsewhere();
             }
+            // Locking it on the way must not hide that the value was read before.
+            other.read(|| Ok(()))?;
             other.value.set(tx, value + 1)
         });
         outcome.map(|()| (runs, other.value.get())).unwrap()

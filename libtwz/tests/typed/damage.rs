@@ -7,7 +7,7 @@ use libtwz::object::{BASE_OFFSET, DATA_END, Target};
 use libtwz::tx::raw::Writers;
 use libtwz::{Error, Object, Result, transaction};
 
-use crate::format::{HEADS, METADATA, TOP_PAGE, fot_entry, mix};
+use crate::format::{HEADS, LOCK, METADATA, TOP_PAGE, fot_entry, mix};
 use crate::support::*;
 
 fn open(object: &Object<Node>) -> Result<Object<Node>> {
@@ -192,4 +192,16 @@ fn nothing_outside_the_data_can_be_added_to_a_transaction() {
         });
         assert_eq!(outcome, Err(Error::BadOffset));
     }
+}
+
+#[test]
+fn rubbish_in_the_lock_word_blocks_nobody() {
+    let list = node(0);
+    for rubbish in [1, 1 << 62, 1 << 63, 3 << 62, u64::MAX] {
+        word(&list, LOCK).store(rubbish, Relaxed);
+        list.tx(|tx| list.value.update(tx, |value| value + 1)).unwrap();
+        word(&list, LOCK).store(rubbish, Relaxed);
+        assert_eq!(list.read(|| Ok(list.value.get())), Ok(open(&list).unwrap().value.get()));
+    }
+    assert_eq!(list.value.get(), 5);
 }

@@ -9,6 +9,7 @@ use crate::support::*;
 
 pub const TOP_PAGE: u64 = 0x3fff_f000;
 pub const HEADS: [u64; 2] = [0x3fff_fb80, 0x3fff_fd00];
+pub const LOCK: u64 = 0x3fff_fec0;
 pub const METADATA: u64 = 0x3fff_ff00;
 
 pub fn fot_entry(index: u64) -> u64 {
@@ -66,7 +67,7 @@ fn the_heap_is_the_documented_one() {
     list.tx(|tx| tx.free(large)).unwrap();
     assert_eq!(words(&list, 0x1018), [header(0x1018, 416), 0]);
     assert_eq!(words(&list, 0x11b0), [416, header(0x11b8, 32 | 3), 2]);
-    assert_eq!(words(&list, TOP_PAGE + 0x208), [448, 1 << 15]);
+    assert_eq!(words(&list, TOP_PAGE + 0x208), [header(0, 448), 1 << 15]);
     assert_eq!(words(&list, TOP_PAGE + 0x218 + 8 * 15), [0x1018]);
 }
 

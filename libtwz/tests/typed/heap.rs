@@ -188,3 +188,16 @@ fn random_work_with_rollbacks_agrees_with_a_model() {
     let usage = home.check().unwrap();
     assert!(DATA_END - usage.unused_bytes < 200_000, "gaps are not used again: {usage:?}");
 }
+
+#[test]
+fn a_heap_that_shrinks_gives_its_pages_back() {
+    let home = node(0);
+    let resident = || libtwz::sys::object_stat(home.id()).unwrap().resident_pages;
+    let before = resident();
+    assert_eq!(home.tx(|tx| tx.alloc_zeroed::<_, [u8; 3 << 20]>(&home).and(ABORT)), ABORT);
+    assert_eq!(resident(), before);
+    let large = home.tx(|tx| tx.alloc_zeroed::<_, [u8; 3 << 20]>(&home)).unwrap();
+    assert!(resident() >= before + 768);
+    home.tx(|tx| tx.free(large)).unwrap();
+    assert_eq!((resident(), again(&home).check()), (before, node(0).check()));
+}

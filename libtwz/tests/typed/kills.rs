@@ -61,7 +61,7 @@ fn a_waiter_takes_the_lock_when_its_holder_is_killed() {
     std::thread::scope(|scope| {
         let waiter = scope.spawn(|| list.tx(|tx| list.value.update(tx, |value| value + 1)));
         // The top bit of the lock word says that someone sleeps on it.
-        while word(&list, 0x3fff_fec0).load(std::sync::atomic::Ordering::Relaxed) >> 63 == 0 {
+        while word(&list, crate::format::LOCK).load(std::sync::atomic::Ordering::Relaxed) >> 63 == 0 {
             std::thread::yield_now();
         }
         child.kill();
@@ -106,4 +106,22 @@ fn a_byte_copy_from_the_middle_of_a_transaction_opens_as_before_it() {
     let copy = Object::<Node>::open(bytes.id(), Protection::READ_WRITE).unwrap();
     copy.tx(|tx| copy.push(tx, 3)).unwrap();
     assert_eq!((list.values(), copy.values()), (vec![1, 2], vec![1, 3]));
+}
+
+#[test]
+fn a_transaction_that_read_a_killed_ones_change_runs_again() {
+    if let Some(words) = part() {
+        return hang(&words);
+    }
+    let (home, other) = (node(0), node(1));
+    let mut child = start(&[&other]);
+    child.hear();
+    child.kill();
+    let outcome = home.tx(|tx| {
+        let value = other.value.get();
+        // This recovers it, so that the lock is free when the transaction takes it.
+        drop(again(&other));
+        other.value.set(tx, value + 1)
+    });
+    assert_eq!((outcome, other.values()), (Ok(()), vec![2]));
 }

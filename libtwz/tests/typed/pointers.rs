@@ -163,3 +163,21 @@ fn all_who_race_to_create_a_path_open_one_object() {
         Some(Errno::NOENT.into())
     );
 }
+
+#[test]
+fn a_removed_entry_is_used_for_the_next_target() {
+    let (fan, targets) = (stored::<Fan>(), [1, 2, 3].map(node));
+    fan.tx(|tx| fan.0[0].bind(tx, Target::path("/name")).and(fan.0[1].store(tx, &targets[0]))).unwrap();
+    fan.tx(|tx| (1..=2).try_for_each(|index| tx.remove_fot_entry(&fan, index))).unwrap();
+    assert_eq!((fan.fot().count(), fan.check().unwrap().allocations), (0, 0));
+    assert_eq!(value(&fan.0[1]), Err(Error::BadFotEntry(2)));
+    assert_eq!(fan.tx(|tx| tx.remove_fot_entry(&fan, 2)), Err(Error::BadFotEntry(2)));
+    fan.tx(|tx| fan.0.iter().zip(targets.iter().rev()).try_for_each(|(to, target)| to.store(tx, target)))
+        .unwrap();
+    assert!(
+        fan.0[..3]
+            .iter()
+            .map(|to| (to.fot_index(), value(to)))
+            .eq([1, 2, 3].map(|n| (Some(n), Ok(4 - u64::from(n)))))
+    );
+}

@@ -95,7 +95,9 @@ fn ties(script: Script<'_>) -> Result<()> {
     let mut steps = script.start(observe(id)?, move || observe(id));
     // Only the handle keeps the child until it is tied, so the pointer is followed by the observer alone.
     let create = |tx: &Tx, index: usize| {
-        let child = tx.create(&*root, account(5))?;
+        let child = tx.create(&root, account(5))?;
+        // A zero in the head is a word that recovery's own head must not supply.
+        root.balance.set(tx, 0)?;
         root.others[index].store(tx, &child).map(|()| child)
     };
     let first = steps.observed(|| Ok(root.tx(|tx| create(tx, 0))?.id()))?;

@@ -1,9 +1,10 @@
 //! libtwz and twix's native side, between real processes.
 
 mod posix;
+mod transactions;
 mod typed;
 mod waiting;
 
 pub use typed::node;
 
-pub const MODULES: &[&[crate::Test]] = &[typed::TESTS, waiting::TESTS, posix::TESTS];
+pub const MODULES: &[&[crate::Test]] = &[typed::TESTS, transactions::TESTS, waiting::TESTS, posix::TESTS];

@@ -25,7 +25,7 @@ tests![
     processes_that_store_at_once_share_fot_entries,
 ];
 
-#[derive(Default, Invariant, BaseType)]
+#[derive(Invariant, BaseType)]
 #[repr(C)]
 #[twz(name = "native::Node", version = 2)]
 pub struct Node {
@@ -159,10 +159,10 @@ fn a_reader_without_the_right_to_write_follows_writable_pointers() {
     drop(second);
     let outcome = run_in(context.0, || {
         let writable = Object::<Node>::open(id, Protection::READ_WRITE).err();
-        let read = |node: &Node| (node.value.load(SeqCst), node.next.alloc(Node::default()).map(drop));
+        let read = |node: &Node| (node.value.load(SeqCst), libtwz::tx::raw::is_writable(node));
         (writable, first.next.load().map(|node| node.map(read)))
     });
-    assert_eq!(outcome, Ok((Some(Error::Kernel(abi::Error::Denied)), Ok(Some((2, Err(Error::ReadOnly)))))));
+    assert_eq!(outcome, Ok((Some(Error::Kernel(abi::Error::Denied)), Ok(Some((2, Ok(false)))))));
 }
 
 fn a_byte_copy_of_an_object_is_a_valid_object() {
