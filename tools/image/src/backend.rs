@@ -9,6 +9,7 @@ use std::panic::Location;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use libtwz::backend::{Backend, sleep};
+use libtwz::name::Errno;
 use libtwz::sys::Result;
 use licorice_abi::{
     CopyRange, CreateSpec, Error, FOREVER, Hold, ObjectFlags, ObjectId, ObjectInfo, RangeSpec, Settings,
@@ -51,6 +52,19 @@ fn check_own(view: ObjectId) -> Result<()> {
 fn fill<T: Copy>(output: &mut [T], items: &[T]) -> usize {
     output[..items.len()].copy_from_slice(items);
     items.len()
+}
+
+type PathResult<T> = std::result::Result<T, Errno>;
+
+/// What answers `libtwz::name`, as twix does on Licorice. All its folders are persistent.
+pub trait Paths: Sync {
+    fn lookup(&self, path: &[u8]) -> PathResult<ObjectId>;
+    fn link(&self, path: &[u8], id: ObjectId) -> PathResult<()>;
+    fn unlink(&self, path: &[u8]) -> PathResult<()>;
+}
+
+fn paths() -> PathResult<&'static dyn Paths> {
+    machine::with(|machine| machine.paths).flatten().ok_or(Errno(libc::ENOSYS))
 }
 
 struct OpenImage;
@@ -157,5 +171,21 @@ unsafe impl Backend for OpenImage {
 
     fn barrier(&self, site: &'static Location<'static>) -> Result<()> {
         machine::with(|machine| machine.barrier(site)).ok_or(Error::NoStore)
+    }
+
+    fn lookup(&self, path: &[u8]) -> PathResult<ObjectId> {
+        paths()?.lookup(path)
+    }
+
+    fn link(&self, path: &[u8], id: ObjectId) -> PathResult<()> {
+        paths()?.link(path, id)
+    }
+
+    fn unlink(&self, path: &[u8]) -> PathResult<()> {
+        paths()?.unlink(path)
+    }
+
+    fn is_persistent(&self, folder: &[u8]) -> PathResult<bool> {
+        paths()?.lookup(folder).map(|_| true)
     }
 }

@@ -162,7 +162,20 @@ impl Image {
         })
     }
 
-    /// Every persistent object, hidden ones too.
+    pub fn use_paths(&self, paths: &'static dyn backend::Paths) {
+        self.with(|machine| machine.paths = Some(paths));
+    }
+
+    /// Makes a simulated machine's further IDs follow from `seed`.
+    pub fn reseed(&self, seed: u64) {
+        self.with(|machine| {
+            if let Random::Seeded(random) = &mut machine.random {
+                random.seed(seed);
+            }
+        });
+    }
+
+    /// Every persistent object but the root, hidden ones too.
     pub fn census(&self) -> Census {
         self.with(|machine| machine.census())
     }

@@ -18,7 +18,7 @@
 //! ```
 //!
 //! - The process runs in the root context, and cannot also use another back end. There are no views but its own, no
-//!   aliases, no protected ranges and no marked holds.
+//!   aliases, no protected ranges and no marked holds. There are no paths without [`Image::use_paths`].
 //! - An object's pages are mapped when they fault. Linux's own calls do not fault them in, so copy bytes through a
 //!   buffer on their way to or from a file.
 //! - A store to a hole of a full store ends the process with a message. `RangeOperation::Allocate` gives an error
@@ -43,6 +43,7 @@ mod random;
 mod slots;
 mod trace;
 
+pub use backend::Paths;
 pub use error::Error;
 pub use image::{Access, Image};
 pub use licorice_store::Refusal;

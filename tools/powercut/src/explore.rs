@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
 use anyhow::{anyhow, ensure};
-use licorice_image::{Detail, Event};
+use licorice_image::Event;
 
 use crate::domain::Domain;
 use crate::landing::Landing;
@@ -112,14 +112,15 @@ fn crash(
             continue;
         }
         let promise = &recording.periods[point.period].promise;
-        let boot = |detail| rig.boot(&seed, (&model.domain, &landed), promise, detail).map_err(fail);
-        if plan.passed(&seed, fingerprint, Site::all_of(&boot(Detail::Sites)?.events)) {
+        let boot = |rehearsal| rig.boot(&seed, (&model.domain, &landed), promise, rehearsal).map_err(fail);
+        let recovery = boot(None)?;
+        if plan.passed(&seed, fingerprint, Site::all_of(&recovery.events)) {
             let next = if is_kill {
                 model.after_kill()
             } else {
                 Model::new(model.domain.after_cut(&landed), model.mutant.as_ref().map(|mutant| mutant.0))
             };
-            crash(rig, plan, &seed, &boot(Detail::Stores)?, next)?;
+            crash(rig, plan, &seed, &boot(Some(recovery))?, next)?;
         }
     }
     Ok(())

@@ -3,9 +3,11 @@
 //! Between two fences the set of possible states only grows. So a cut just before each fence, and one wherever a
 //! promise ends, cover every moment of the run.
 
+use std::sync::Arc;
+
 use licorice_image::{Agent, Event};
 
-use crate::promise::Promise;
+use crate::promise::{Promise, State};
 
 /// The events from the end of the last period, during which one promise holds.
 pub struct Period {
@@ -31,10 +33,12 @@ pub struct Recording {
     pub events: Vec<Event>,
     pub periods: Vec<Period>,
     pub points: Vec<Point>,
+    /// What the observer found after each observed step.
+    pub answers: Vec<Arc<dyn State>>,
 }
 
 impl Recording {
-    pub fn new(events: Vec<Event>, periods: Vec<Period>) -> Self {
+    pub fn new(events: Vec<Event>, periods: Vec<Period>, answers: Vec<Arc<dyn State>>) -> Self {
         let (mut points, mut start) = (Vec::new(), 0);
         for (period, &Period { end, is_step, .. }) in periods.iter().enumerate() {
             for position in start..end {
@@ -53,6 +57,6 @@ impl Recording {
             }
             start = end;
         }
-        Self { events, periods, points }
+        Self { events, periods, points, answers }
     }
 }

@@ -9,10 +9,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::Result;
-use licorice_image::{Census, Detail, Image};
+use licorice_image::{Census, Detail, Image, Paths};
 
 use crate::promise::{Outcome, Promise, State};
 use crate::recording::Period;
+use crate::seed::mix;
 
 /// Some work to cut. It must do the same each time, on one thread.
 #[derive(Clone, Copy)]
@@ -23,12 +24,13 @@ pub struct Scenario {
     pub(crate) spare_frames: usize,
     pub(crate) cuts_formatting: bool,
     pub(crate) has_kills: bool,
+    pub(crate) paths: Option<&'static dyn Paths>,
 }
 
 impl Scenario {
     /// A scenario on a fresh store of 256 frames.
     pub const fn new(name: &'static str, run: fn(Script<'_>) -> Result<()>) -> Self {
-        Self { name, run, frames: 256, spare_frames: 0, cuts_formatting: false, has_kills: true }
+        Self { name, run, frames: 256, spare_frames: 0, cuts_formatting: false, has_kills: true, paths: None }
     }
 
     /// Sets the size of the store. Every state costs a copy of it.
@@ -52,6 +54,11 @@ impl Scenario {
     pub const fn without_kills(self) -> Self {
         Self { has_kills: false, ..self }
     }
+
+    /// Gives `libtwz::name` something to ask.
+    pub const fn with_paths(self, paths: &'static dyn Paths) -> Self {
+        Self { paths: Some(paths), ..self }
+    }
 }
 
 type Observer = Arc<dyn Fn() -> Result<Box<dyn State>> + Send + Sync>;
@@ -72,11 +79,25 @@ pub(crate) struct Notes {
     pub start: Option<Vec<u64>>,
     pub periods: Vec<Period>,
     pub promise: Promise,
+    pub seed: u64,
+    /// What the observer found after each observed step. A run that has them from an earlier one leaves it out, so
+    /// that its recovery and its flushes cannot cover for the steps.
+    pub answers: Vec<Arc<dyn State>>,
+    /// How many observed steps there have been.
+    pub asked: usize,
 }
 
 impl Notes {
     pub fn observe(&self) -> Result<Box<dyn State>> {
         self.aftermath.observer.as_ref().ok_or_else(|| anyhow::anyhow!("the scenario never started"))?()
+    }
+
+    fn answer(&mut self) -> Result<Arc<dyn State>> {
+        if self.asked == self.answers.len() {
+            self.answers.push(self.observe()?.into());
+        }
+        self.asked += 1;
+        Ok(Arc::clone(&self.answers[self.asked - 1]))
     }
 
     /// Ends the period of the promise that is in force.
@@ -90,6 +111,7 @@ pub struct Script<'a> {
     pub(crate) scenario: &'a Scenario,
     pub(crate) image: &'a Image,
     pub(crate) notes: &'a mut Notes,
+    pub(crate) detail: Detail,
 }
 
 impl<'a> Script<'a> {
@@ -102,14 +124,14 @@ impl<'a> Script<'a> {
         initial: S,
         observe: impl Fn() -> Result<S> + Send + Sync + 'static,
     ) -> Steps<'a, S> {
-        let Self { scenario, image, notes } = self;
+        let Self { scenario, image, notes, detail } = self;
         if scenario.cuts_formatting {
             let (accepts, wanted) = (Box::new(|_: &dyn Any| true), Arc::new("an empty store"));
             notes.promise = Promise::of(Outcome { accepts, wanted, census: Census::new() });
             notes.close(image);
         } else {
             notes.start = Some(image.words());
-            image.restart_trace(Detail::Stores);
+            image.restart_trace(detail);
         }
         notes.aftermath.observer = Some(Arc::new(move || Ok(Box::new(observe()?))));
         notes.promise = exactly::<S>(Arc::new(initial), image.survivors());
@@ -137,9 +159,10 @@ impl<'a, S: PartialEq + Debug + Send + Sync + 'static> Steps<'a, S> {
         self.step(action, |_, census| Ok(exactly::<S>(Arc::new(next), census)))
     }
 
-    /// As [`Self::atomic`], where the next state is whatever the observer finds right after the action.
+    /// As [`Self::atomic`], where the next state is whatever the observer finds right after the action, in a
+    /// rehearsal with no crash.
     pub fn observed<T>(&mut self, action: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.step(action, |notes, census| Ok(exactly::<S>(notes.observe()?.into(), census)))
+        self.step(action, |notes, census| Ok(exactly::<S>(notes.answer()?, census)))
     }
 
     /// Runs `action`, which promises less: in it and after it, a crash may leave what was promised before, or any
@@ -160,12 +183,14 @@ impl<'a, S: PartialEq + Debug + Send + Sync + 'static> Steps<'a, S> {
     fn step<T>(
         &mut self,
         action: impl FnOnce() -> Result<T>,
-        promise: impl FnOnce(&Notes, Census) -> Result<Promise>,
+        promise: impl FnOnce(&mut Notes, Census) -> Result<Promise>,
     ) -> Result<T> {
         self.notes.close(self.image);
         let value = action()?;
         let end = self.image.event_count();
         let next = promise(self.notes, self.image.survivors())?;
+        // The IDs to come must not depend on whether the observer ran.
+        self.image.reseed(mix(self.notes.seed, self.notes.periods.len() as u64));
         self.notes.periods.push(Period { end, promise: self.notes.promise.or(&next), is_step: true });
         self.notes.promise = next;
         Ok(value)

@@ -195,6 +195,24 @@ fn a_leaked_object_is_found_unasked() {
     assert!(flaw_of(scratch::<false>, scratch::<true>).to_string().contains("has leaked"));
 }
 
+/// The second step relies on a flush that the first leaves undone, and that the observer happens to do.
+fn leftover<const FLUSHES: bool>(script: Script<'_>) -> Result<()> {
+    let id = object()?;
+    let observe = move || with(id, settle).and_then(|()| Ok((get(id, 0)? == 1).then_some(get(id, 1)?)));
+    let mut steps = script.start(None, observe);
+    let prepare = |words: &Words| {
+        words[1].store(5, Relaxed);
+        settle(&words[..2 * usize::from(FLUSHES)])
+    };
+    steps.observed(|| with(id, prepare))?;
+    steps.observed(|| with(id, |words| set(&words[0], 1)))
+}
+
+#[test]
+fn the_observer_cannot_cover_for_a_step() {
+    assert!(flaw_of(leftover::<false>, leftover::<true>).to_string().contains("found Some(0)"));
+}
+
 #[test]
 fn a_locks_holder_is_dead_after_a_crash() {
     fn run(script: Script<'_>) -> Result<()> {

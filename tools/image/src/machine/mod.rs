@@ -17,6 +17,7 @@ use zerocopy::IntoBytes;
 pub use self::lifetime::Census;
 pub use self::pager::Fault;
 use self::pager::Pager;
+use crate::backend::Paths;
 use crate::medium::Medium;
 use crate::memory::Memory;
 use crate::random::Random;
@@ -24,6 +25,9 @@ use crate::trace::Detail;
 
 /// Volatile objects have as much room as the store, up to this.
 const VOLATILE_SIZE: u64 = 1 << 30;
+
+/// The root object of the store that has them, which no call shows.
+const VOLATILE_ROOT: ObjectId = ObjectId { low: 2, high: 0 };
 
 static MACHINE: Mutex<Option<Machine>> = Mutex::new(None);
 
@@ -45,12 +49,13 @@ pub struct Machine {
     crossing: BTreeMap<(ObjectId, ObjectId), u64>,
     pager: Pager,
     pub random: Random,
+    pub paths: Option<&'static dyn Paths>,
 }
 
 impl Machine {
     pub fn new(store: Store<Medium>, random: Random) -> Self {
         let (holds, crossing) = Default::default();
-        Self { store, volatile: None, holds, crossing, pager: Pager::default(), random }
+        Self { store, volatile: None, holds, crossing, pager: Pager::default(), random, paths: None }
     }
 
     pub fn grow(self) -> std::result::Result<Self, Refusal> {
@@ -88,7 +93,7 @@ impl Machine {
             let size = self.store.device().size().min(VOLATILE_SIZE);
             let memory = Arc::new(Memory::new(size).map_err(|_| Error::OutOfMemory)?);
             let medium = Medium::new(memory, size, Detail::Nothing);
-            self.volatile = Store::mount_or_format(medium, self.new_id()?).ok();
+            self.volatile = Store::mount_or_format(medium, VOLATILE_ROOT).ok();
         }
         self.volatile.as_mut().ok_or(Error::OutOfMemory)
     }

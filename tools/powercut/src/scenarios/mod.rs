@@ -6,6 +6,7 @@ mod bundle;
 mod counter;
 mod files;
 mod objects;
+mod paths;
 mod store;
 mod transactions;
 
@@ -19,7 +20,11 @@ const LISTS: &[&[Scenario]] = &[
     transactions::LARGE,
     files::names::SCENARIOS,
     files::data::SCENARIOS,
+<<<<<<< HEAD
     bundle::SCENARIOS,
+=======
+    paths::SCENARIOS,
+>>>>>>> c2e29e0 (Keep the observer out of the run that is cut, and cut a whole program)
 ];
 
 pub fn all() -> impl Iterator<Item = Scenario> {
