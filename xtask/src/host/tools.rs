@@ -29,8 +29,9 @@ pub const GRUB_MKRESCUE: Tool = tool(&["grub-mkrescue", "grub2-mkrescue"], "grub
 pub const GRUB_BIOS: Tool = tool(&["/usr/lib/grub/i386-pc", "/usr/share/grub2/i386-pc"], "grub-pc-bin");
 /// Needed only where Rust's standard library is built from source, for its unwinder.
 pub const CXX: Tool = tool(&["g++"], "g++");
-/// Needed only by the tests.
+/// This and git are needed only by the tests.
 pub const GDB: Tool = tool(&["gdb"], "gdb");
+pub const GIT: Tool = tool(&["git"], "git");
 /// Needed only for a source that the distribution's archive does not have.
 pub const CURL: Tool = tool(&["curl"], "curl");
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::invocation::{exec, finish, wait_for, xtask_run};
+use super::invocation::{child_of, exec, finish, living_parent, wait_for, xtask_run};
 use super::terminal::Terminal;
 use super::{Check, checks};
 
@@ -97,18 +97,8 @@ fn qemu_does_not_outlive_a_killed_xtask() -> Result<()> {
     // The output also shows that it is passed on before the command ends.
     let mut terminal = Terminal::start(xtask_run("").args(["--exec", "echo the guest is up; sleep 100000"]))?;
     terminal.expect("the guest is up")?;
-    let mut processes =
-        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let qemu =
-        processes.find(|pid| living_parent(*pid) == Some(terminal.pid())).context("xtask has no child")?;
+    let qemu = child_of(terminal.pid())?;
     terminal.signal(libc::SIGKILL);
     terminal.wait()?;
     wait_for(&format!("QEMU (process {qemu}) to end"), || Ok(living_parent(qemu).is_none().then_some(())))
-}
-
-/// The parent of a process that exists and is no zombie.
-fn living_parent(pid: u32) -> Option<u32> {
-    let status = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = status.rsplit_once(") ")?.1.split(' ');
-    fields.next().filter(|state| *state != "Z").and(fields.next()?.parse().ok())
 }

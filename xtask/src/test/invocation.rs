@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::host::{self, process};
 
@@ -18,9 +18,14 @@ const PATIENCE: Duration = Duration::from_secs(180);
 /// How much of a stream a failure shows.
 const SHOWN_BYTES: usize = 8000;
 
-/// `cargo xtask run FLAGS`, by the very program that is running.
+/// `cargo xtask`, by the very program that is running.
+pub fn xtask() -> Command {
+    Command::new("/proc/self/exe")
+}
+
+/// `cargo xtask run FLAGS`, without persistent memory unless they name an image.
 pub fn xtask_run(flags: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = xtask();
     command.args(["run", "--nvm", "none", "--timeout", GUEST_SECONDS]).args(flags.split_whitespace());
     command
 }
@@ -40,7 +45,7 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Result<Finished> {
 }
 
 /// A command whose streams are all pipes. It is killed if this is dropped.
-pub struct Running(pub Child);
+pub struct Running(Child);
 
 impl Running {
     pub fn start(command: &mut Command) -> Result<Self> {
@@ -48,9 +53,21 @@ impl Running {
         process::spawn_tied(command, libc::SIGKILL).map(Self)
     }
 
-    /// Reads a line of standard error and nothing more. It is empty at the end.
+    /// Reads a line of standard output and nothing more. It is empty at the end.
+    pub fn output_line(&mut self) -> Result<String> {
+        read_line(self.0.stdout.as_mut().expect("it is piped"))
+    }
+
     pub fn error_line(&mut self) -> Result<String> {
         read_line(self.0.stderr.as_mut().expect("it is piped"))
+    }
+
+    /// Kills the machine of an xtask whose guest is up.
+    pub fn kill_qemu(&self) -> Result<()> {
+        let qemu = child_of(self.0.id())?;
+        // SAFETY: the call takes no pointer.
+        ensure!(unsafe { libc::kill(qemu.cast_signed(), libc::SIGKILL) } == 0, "cannot kill QEMU");
+        Ok(())
     }
 
     /// Ends the input, and collects the rest of the output.
@@ -96,6 +113,20 @@ fn wait_or_kill(child: &mut Child) -> Result<ExitStatus> {
         child.kill()?;
         Ok(child.wait()?)
     })
+}
+
+/// The one child that an xtask has while its guest is up, which is QEMU.
+pub fn child_of(xtask: u32) -> Result<u32> {
+    let mut processes =
+        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    processes.find(|pid| living_parent(*pid) == Some(xtask)).context("xtask has no child")
+}
+
+/// The parent of a process that exists and is no zombie.
+pub fn living_parent(pid: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = status.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z").and(fields.next()?.parse().ok())
 }
 
 /// Asks `probe` until it has an answer.

@@ -7,15 +7,19 @@ mod ash;
 mod boot;
 mod cargo;
 mod crash;
+mod drive;
 mod exec;
 mod filter;
 mod gdb;
 mod invocation;
+mod kill;
+mod new;
 mod pipeline;
 mod programs;
 mod report;
 mod resume;
 mod shell;
+mod store;
 mod suite;
 mod terminal;
 mod transcript;
@@ -90,6 +94,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
     let all = [
+        kill::checks(),
+        new::checks(),
+        store::checks(),
         pipeline::checks(),
         shell::checks(),
         exec::checks(),
@@ -113,8 +120,14 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
     }
     if !checks.is_empty() {
         // The xtasks that the checks start then find nothing to install or build.
-        let uses_grub = checks.iter().any(|check| check.name.contains("grub"));
-        tools::require(&[&[tools::QEMU][..], if uses_grub { tools::GRUB } else { &[] }].concat())?;
+        let needs = [
+            ("", &[tools::QEMU][..]),
+            ("grub", tools::GRUB),
+            ("gdb/", &[tools::GDB]),
+            ("new/", &[tools::GIT]),
+        ];
+        let needs = needs.iter().filter(|(text, _)| checks.iter().any(|check| check.name.contains(text)));
+        tools::require(&needs.flat_map(|(_, tools)| tools.iter().copied()).collect::<Vec<_>>())?;
         build::build(&build::Options::default())?.kernel()?;
     }
 

@@ -1,0 +1,121 @@
+//! The `kill` part: QEMU is killed again and again while three workers change files and objects in one store.
+//!
+//! After each kill `twzimg check` must be clean, and at the next boot each worker (`userspace/tests/kill`) must find
+//! all that it had acknowledged. A kill loses no unflushed store, so flushes are for the power-cut simulator to test.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::drive::Drive;
+use super::invocation::{Running, add, finish};
+use super::{Check, checks, is_long, programs, report};
+
+const WORKERS: [&str; 3] = ["journal", "ledger", "tree"];
+const MACHINES: [&str; 3] = ["", "--translation composed", "--smp 1"];
+/// The work goes on for up to this long after every worker has acknowledged a step.
+const LONGEST_WORK: Duration = Duration::from_millis(150);
+
+pub(super) fn checks() -> Vec<Check> {
+    checks!("kill": nothing_acknowledged_is_lost_and_the_image_stays_clean)
+}
+
+/// How many steps each worker has acknowledged.
+pub struct Progress(BTreeMap<&'static str, u64>);
+
+impl Progress {
+    pub fn all_at(steps: u64) -> Self {
+        Self(WORKERS.map(|worker| (worker, steps)).into())
+    }
+
+    /// Has the workers, side by side, check their folders and take `steps` more steps, or go on for ever.
+    fn script(&self, steps: Option<u64>) -> String {
+        let steps = steps.map(|steps| steps.to_string()).unwrap_or_default();
+        let start = |(worker, done)| {
+            format!("(toil {worker} /home/{worker} {done} {steps} || echo {worker} failed) &\n")
+        };
+        self.0.iter().map(start).chain(["wait".into()]).collect()
+    }
+
+    /// Takes note of a line of the workers' output, and returns whose it was.
+    fn hear(&mut self, line: &str) -> Result<&'static str> {
+        let heard = line.split_once(' ').and_then(|(name, done)| {
+            Some((WORKERS.into_iter().find(|worker| *worker == name)?, done.trim_end().parse().ok()?))
+        });
+        let Some((worker, done)) = heard else { bail!("a worker said {line:?}") };
+        self.0.insert(worker, done);
+        Ok(worker)
+    }
+
+    /// Boots, checks that nothing is lost, takes `steps` more steps in each folder, and powers off.
+    pub fn advance(&mut self, drive: &Drive, steps: u64) -> Result<()> {
+        let script = self.script(Some(steps));
+        let run = finish(
+            drive.run("").args(add(&programs::rust("toil")?, "/bin/toil")).args(["--exec", &script]),
+            b"",
+        )?;
+        let heard = run.exits(0)?.output().lines().filter(|line| self.hear(line).is_ok()).count();
+        let expected = steps as usize * WORKERS.len();
+        run.expect(heard == expected && run.output().lines().count() == expected, "only acknowledgements")
+            .map(drop)
+    }
+}
+
+fn nothing_acknowledged_is_lost_and_the_image_stays_clean() -> Result<()> {
+    let (drive, toil, mut progress) = (Drive::new()?, programs::rust("toil")?, Progress::all_at(0));
+    let blank = objects_in_use(&drive, "true")?;
+    let kills = if is_long() { 200 } else { 10 };
+    for kill in 0..kills {
+        let outcome = work_and_kill(&drive, &toil, MACHINES[kill % MACHINES.len()], &mut progress);
+        if let Err(error) = outcome.and_then(|()| drive.check()) {
+            return Err(error.context(format!(
+                "kill {} of {kills}; the image is {}",
+                kill + 1,
+                drive.keep().display()
+            )));
+        }
+    }
+    progress.advance(&drive, 1)?;
+    report::say(&format!("{kills} kills; acknowledged steps: {:?}", progress.0));
+    let emptied = objects_in_use(&drive, "rm -r /home/*")?;
+    ensure!(emptied == blank, "something has leaked: a new store has\n{blank}and the emptied one\n{emptied}");
+    Ok(())
+}
+
+/// What the store holds after `script`.
+fn objects_in_use(drive: &Drive, script: &str) -> Result<String> {
+    let run =
+        drive.exec("", &format!("{script} && twz info | grep -e store_objects -e store_free_frames"))?;
+    Ok(run.exits(0)?.output())
+}
+
+fn work_and_kill(drive: &Drive, toil: &Path, flags: &str, progress: &mut Progress) -> Result<()> {
+    let script = progress.script(None);
+    let mut machine =
+        Running::start(drive.run(flags).args(add(toil, "/bin/toil")).args(["--exec", &script]))?;
+    // A worker acknowledges its first step only when it has found its earlier ones.
+    let mut silent = WORKERS.to_vec();
+    while !silent.is_empty() {
+        let line = machine.output_line()?;
+        if line.is_empty() {
+            return machine.finish()?.expect(false, "the workers to go on").map(drop);
+        }
+        let worker = progress.hear(&line)?;
+        silent.retain(|other| *other != worker);
+    }
+    // The kill comes at a random moment. No result depends on which.
+    thread::sleep(LONGEST_WORK / 1000 * (RandomState::new().hash_one(()) % 1000) as u32);
+    machine.kill_qemu().context("the machine ended by itself")?;
+    let run = machine.finish()?;
+    run.exits(125)?.expect(run.errors().contains("SIGKILL"), "QEMU's death to be the only failure")?;
+    // The last line may be cut short.
+    let output = run.output();
+    output
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .try_for_each(|line| progress.hear(line).map(drop))
+}
