@@ -7,7 +7,6 @@ use libtwz::sys;
 use licorice_abi::Registers;
 use linux_raw_sys::general::*;
 use twix_shared::protocol::Operation;
-use twix_shared::signal::WaitStatus;
 use twix_shared::{Errno, Result};
 
 use crate::memory::calls as memory;
@@ -99,7 +98,7 @@ fn other(task: &mut Task, registers: &Registers, arguments: &[u64; 6]) -> Result
         __NR_tgkill => signal::kill_thread(task, Some(a), b, c),
 
         __NR_exit => exit::end_thread(task, a as u8),
-        __NR_exit_group => exit::end_process(WaitStatus::exited(a as u8)),
+        __NR_exit_group => exit::end_group(task, a as u8),
         __NR_wait4 => wait::wait4(task, a as i32, b, c as u32, d),
         __NR_waitid => wait::waitid(task, a as u32, b as i32, c, d as u32, e),
         __NR_set_tid_address => {

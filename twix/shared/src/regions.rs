@@ -15,8 +15,6 @@ pub const SHARED: u32 = 1;
 pub const FILE: u32 = 2;
 /// The region may never be made writable.
 pub const READ_ONLY: u32 = 4;
-/// Writes may reach a persistent file.
-pub const PERSISTENT: u32 = 8;
 
 /// Pages with one protection and one source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
@@ -25,7 +23,7 @@ pub struct Region {
     pub start: u64,
     pub end: u64,
     pub protection: Protection,
-    /// [`SHARED`], [`FILE`], [`READ_ONLY`] and [`PERSISTENT`].
+    /// [`SHARED`], [`FILE`] and [`READ_ONLY`].
     pub flags: u32,
     /// The object that the region shows, or none for private zeros.
     pub object: ObjectId,

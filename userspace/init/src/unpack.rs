@@ -24,6 +24,7 @@ use twix_shared::{Errno, Result};
 
 const TWIX: &[u8] = b"boot/twix";
 const INIT: &[u8] = b"boot/init";
+const LINK_TO_HOME: &[u8] = b"root/home";
 const DIRECTORY_MODE: u32 = S_IFDIR | 0o755;
 
 pub struct Unpacked {
@@ -75,6 +76,7 @@ pub fn unpack(
         }
     }
     builder.add_devices(log_inbox).map_err(|error| Failure::Path(b"dev", error))?;
+    builder.add_link_to_home().map_err(|error| Failure::Path(LINK_TO_HOME, error))?;
     Ok(Unpacked { root: builder.tree.root(), twix: twix.ok_or(Failure::Path(TWIX, Errno::NOENT))? })
 }
 
@@ -130,6 +132,14 @@ impl Builder {
         let place = self.place(self.tree.root(), b"proc/mounts")?;
         let file = self.tree.make_node(&place, &Attributes::owned_by_root(S_IFREG | 0o444), self.author)?;
         File(file).write_all_at(0, table.as_bytes(), self.author, &self.tree)
+    }
+
+    /// Shows the way from where a shell starts to where files last, unless the initrd has used that name.
+    fn add_link_to_home(&self) -> Result<()> {
+        match self.place(self.tree.root(), LINK_TO_HOME)? {
+            place if place.entry.is_some() || self.tree.home().some().is_none() => Ok(()),
+            place => self.tree.make_symlink(&place, b"/home", [0, 0], self.author),
+        }
     }
 
     fn add_devices(&self, log_inbox: ObjectId) -> Result<()> {

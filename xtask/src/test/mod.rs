@@ -9,6 +9,7 @@ mod cargo;
 mod crash;
 mod drive;
 mod exec;
+mod files;
 mod filter;
 mod gdb;
 mod invocation;
@@ -102,6 +103,7 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
         exec::checks(),
         boot::checks(),
         crash::checks(),
+        files::checks(),
         gdb::checks(),
         resume::checks(),
     ];

@@ -49,20 +49,15 @@ pub fn open_executable(task: &mut Task, from: i32, path: &[u8]) -> Result<Execut
 
 /// What a descriptor gives `mmap`.
 pub enum Mappable {
-    File { id: ObjectId, readable: bool, writable: bool, is_persistent: bool },
+    File { id: ObjectId, readable: bool, writable: bool },
     Zero,
 }
 
-/// `is_persistent` is looked up only for a `shared` mapping that may come to be written.
-pub fn mappable(task: &mut Task, fd: i32, shared: bool) -> Result<Mappable> {
+pub fn mappable(task: &mut Task, fd: i32) -> Result<Mappable> {
     let description = descriptors::get(task, fd)?;
     let (readable, writable) = (description.is_readable(), description.is_writable());
     match &description.target {
-        Target::Regular(file) => {
-            let is_persistent =
-                shared && writable && task.system().store_root.some().is_some() && file.0.is_persistent();
-            Ok(Mappable::File { id: file.id(), readable, writable, is_persistent })
-        }
+        Target::Regular(file) => Ok(Mappable::File { id: file.id(), readable, writable }),
         Target::Device(open) if open.device == Device::Zero => Ok(Mappable::Zero),
         _ => Err(Errno::NODEV),
     }

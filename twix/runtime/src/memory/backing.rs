@@ -8,7 +8,8 @@ use licorice_abi::{
     CopyRange, CreateSpec, Hold, OBJECT_SIZE, ObjectFlags, ObjectId, PAGE_SIZE, Protection, RangeOperation,
     RangeSpec, Settings, ViewEntry, slot_address,
 };
-use twix_shared::node::DATA_OFFSET;
+use twix_shared::file::File;
+use twix_shared::node::{DATA_OFFSET, Status};
 use twix_shared::regions::{FILE, Region, SHARED};
 use twix_shared::{Errno, Result};
 
@@ -124,13 +125,13 @@ pub fn establish(region: &Region) -> Result<()> {
         Some(_) => RangeOperation::AliasPrivate,
     };
     change_everywhere(operation, region)?;
-    close_past_end(region)
+    fit_to_file(region)
 }
 
 /// Gives a region's pages its protection, and keeps their contents.
 pub fn protect(region: &Region) -> Result<()> {
     change_everywhere(RangeOperation::Protect, region)?;
-    close_past_end(region)
+    fit_to_file(region)
 }
 
 /// Frees the pages that a region does not share.
@@ -153,17 +154,25 @@ pub fn release(slot: u32) -> Result<()> {
 
 /// The address in a region, or its end, from which pages lie wholly past the end of its file.
 pub fn end_of_file(region: &Region) -> u64 {
-    let size = sys::object_stat(region.object).map_or(0, |info| info.public[0].min(OBJECT_SIZE));
+    end_at(region, Status::of(region.object).map_or(0, |status| status.size))
+}
+
+fn end_at(region: &Region, size: u64) -> u64 {
     let left = (DATA_OFFSET + size).next_multiple_of(PAGE_SIZE).saturating_sub(region.offset);
     region.end.min(region.start + left)
 }
 
-/// Makes the pages past the end of a file fault, so that they can raise `SIGBUS`.
-fn close_past_end(region: &Region) -> Result<()> {
+/// Makes the pages past the end of a file fault, so that they can raise `SIGBUS`, and tells the file if the region
+/// can write to it.
+fn fit_to_file(region: &Region) -> Result<()> {
     if region.flags & FILE == 0 {
         return Ok(());
     }
-    let closed = Region::anonymous(end_of_file(region)..region.end, Protection::empty());
+    let status = Status::of(region.object)?;
+    if region.flags & SHARED != 0 && region.protection.contains(Protection::WRITE) {
+        File::note_mapping(region.object, &status)?;
+    }
+    let closed = Region::anonymous(end_at(region, status.size)..region.end, Protection::empty());
     change_everywhere(RangeOperation::Protect, &closed)
 }
 

@@ -10,9 +10,8 @@ use linux_raw_sys::general::{
     MAP_HUGETLB, MAP_PRIVATE, MAP_SHARED, MAP_SHARED_VALIDATE, MAP_TYPE, MREMAP_FIXED, MREMAP_MAYMOVE,
     MS_ASYNC, MS_INVALIDATE, MS_SYNC, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
-use twix_shared::file::File;
-use twix_shared::node::DATA_OFFSET;
-use twix_shared::regions::{FILE, PERSISTENT, READ_ONLY, Region, SHARED};
+use twix_shared::node::{DATA_OFFSET, Status};
+use twix_shared::regions::{FILE, READ_ONLY, Region, SHARED};
 use twix_shared::{Errno, Result};
 
 use super::backing::{self, Fresh};
@@ -50,14 +49,6 @@ fn check_span(region: &Region) -> Result<()> {
     if fits || region.object.some().is_none() { Ok(()) } else { Err(Errno::NOMEM) }
 }
 
-/// Tells a persistent file that `region` may write to it, so that `fsync` covers those writes.
-fn note_writes(region: &Region) -> Result<()> {
-    if region.flags & PERSISTENT != 0 && region.protection.contains(Protection::WRITE) {
-        File::open(region.object, true)?.note_mapping();
-    }
-    Ok(())
-}
-
 pub fn mmap(task: &mut Task, &[address, length, rights, flags, fd, offset]: &[u64; 6]) -> Result<u64> {
     let flags = flags as u32;
     let shared = match flags & MAP_TYPE {
@@ -71,13 +62,11 @@ pub fn mmap(task: &mut Task, &[address, length, rights, flags, fd, offset]: &[u6
     let length = whole_pages(length)?;
     let mut region = Region::anonymous(0..length, protection(rights));
     region.flags = if shared { SHARED } else { 0 };
-    let source =
-        if flags & MAP_ANONYMOUS != 0 { Mappable::Zero } else { files::mappable(task, fd as i32, shared)? };
+    let source = if flags & MAP_ANONYMOUS != 0 { Mappable::Zero } else { files::mappable(task, fd as i32)? };
     let mut zeros = None;
     match source {
-        Mappable::File { id, readable, writable, is_persistent } => {
+        Mappable::File { id, readable, writable } => {
             region.flags |= FILE | if shared && !writable { READ_ONLY } else { 0 };
-            region.flags |= if is_persistent { PERSISTENT } else { 0 };
             (region.object, region.offset) = (id, offset.saturating_add(DATA_OFFSET));
             if !readable || (region.flags & READ_ONLY != 0 && region.protection.contains(Protection::WRITE)) {
                 return Err(Errno::ACCES);
@@ -91,7 +80,6 @@ pub fn mmap(task: &mut Task, &[address, length, rights, flags, fd, offset]: &[u6
         Mappable::Zero => {}
     }
     check_span(&region)?;
-    note_writes(&region)?;
 
     let mut space = Space::lock();
     let range = place(&space, address, length, flags)?;
@@ -129,9 +117,7 @@ pub fn mprotect(address: u64, length: u64, rights: u64) -> Result<u64> {
         }
         let part = region.over(range.start..range.end.min(region.end));
         if part.protection != protection {
-            let changed = Region { protection, ..part };
-            note_writes(&changed)?;
-            space.protect(changed)?;
+            space.protect(Region { protection, ..part })?;
         }
         range.start = part.end;
     }
@@ -199,12 +185,13 @@ pub fn msync(address: u64, length: u64, flags: u64) -> Result<u64> {
     }
     let range = pages(address, length)?;
     let space = lock_mapped(&range)?;
-    for region in
-        space.regions().within(range).filter(|region| flags & MS_SYNC != 0 && region.flags & PERSISTENT != 0)
-    {
-        sys::object_sync(region.object, region.offset..region.offset + (region.end - region.start))?;
-        // The bytes are of no use without the size, which is in the header.
-        sys::object_sync(region.object, 0..DATA_OFFSET)?;
+    for region in space.regions().within(range) {
+        let is_shared_file = region.flags & (FILE | SHARED) == FILE | SHARED;
+        if flags & MS_SYNC != 0 && is_shared_file && Status::of(region.object)?.is_persistent {
+            sys::object_sync(region.object, region.offset..region.offset + (region.end - region.start))?;
+            // The bytes are of no use without the size, which is in the header.
+            sys::object_sync(region.object, 0..DATA_OFFSET)?;
+        }
     }
     Ok(0)
 }

@@ -28,6 +28,12 @@ pub fn end_process(status: WaitStatus) -> ! {
     }
 }
 
+/// `exit_group`. The lock lets a change to files that another thread is making come to its end.
+pub fn end_group(task: &mut Task, code: u8) -> ! {
+    task.thread.lock();
+    end_process(WaitStatus::exited(code))
+}
+
 /// Ends the process if that has been decided already.
 pub fn follow_if_ending(process: &Process) {
     if let ending @ 1.. = process.block.ending.load(SeqCst) {

@@ -54,8 +54,9 @@ impl Editor<'_> {
         }
 
         // What lies past the last record that counts may be half written.
-        let ends = self.live_slots(self.table()).map(|slot| self.end_of(slot as u32));
-        let end = ends.max().unwrap_or(RECORDS.start).min(RECORDS.end);
+        let named = self.live_slots(self.table()).map(|slot| slot as u32);
+        let ends = named.filter(|&offset| self.listed(offset).is_some()).map(|offset| self.end_of(offset));
+        let end = ends.max().unwrap_or(RECORDS.start).min(self.records_end());
         control.appended.store((end - RECORDS.start) as u32, Release);
         control.free.iter().for_each(|first| first.store(0, Relaxed));
         for offset in self.records().filter(|&offset| self.listed(offset).is_none()) {

@@ -12,23 +12,23 @@ use core::sync::atomic::{AtomicU8, AtomicU64};
 use libtwz::lock::{Guard, Token};
 use libtwz::mapping::Shared;
 use libtwz::sys;
-use licorice_abi::{PAGE_SIZE, Protection};
+use licorice_abi::{ObjectId, PAGE_SIZE, Protection};
 
 use super::{File, Span};
-use crate::node::{self, Author, BODY_OFFSET, DATA_OFFSET};
+use crate::node::{self, Author, BODY_OFFSET, DATA_OFFSET, Status};
 use crate::tree::Tree;
 use crate::tree::roster::Seating;
 use crate::{Errno, Result};
 
-const DIRTY_RANGES: usize = 254;
+const DIRTY_RANGES: usize = 255;
+/// The public word, unused in a regular file, that is set once the file has had a writable shared mapping.
+const MAPPED: usize = 0;
 
 type Copier<'a> = &'a dyn Fn(*mut u8, usize) -> Result<()>;
 
 /// What may not be durable yet. None of it matters after a power cut.
 #[repr(C)]
 struct Dirty {
-    /// Not zero once the file has had a writable shared mapping, whose stores nobody notes.
-    mapped: AtomicU64,
     count: AtomicU64,
     /// Each is its end above its start.
     ranges: [AtomicU64; DIRTY_RANGES],
@@ -62,9 +62,12 @@ impl File {
         self.0.at(BODY_OFFSET)
     }
 
-    /// Makes every later sync cover the whole file. It must come before a writable shared mapping is used.
-    pub fn note_mapping(&self) {
-        self.dirty().mapped.store(1, Release);
+    /// Makes every later sync of the file `id` cover all of it. It must come before a writable shared mapping is used.
+    pub fn note_mapping(id: ObjectId, status: &Status) -> Result<()> {
+        if status.is_persistent && status.short_target[MAPPED] == 0 {
+            Self::open(id, true)?.0.header().short_target[MAPPED].store(1, Release);
+        }
+        Ok(())
     }
 
     /// Makes the file durable, whoever wrote it and however.
@@ -72,7 +75,7 @@ impl File {
         if !self.0.is_persistent() {
             return Ok(());
         }
-        if self.dirty().mapped.load(Acquire) != 0 {
+        if self.0.header().short_target[MAPPED].load(Acquire) != 0 {
             sys::object_sync(self.id(), pages(0..self.size()))?;
         }
         if !self.0.protection().contains(Protection::WRITE) {

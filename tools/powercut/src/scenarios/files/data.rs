@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use twix_shared::file::File;
+use twix_shared::node::Status;
 use twix_shared::volume::Volume;
 
 use super::{Bytes, mount, observe};
@@ -101,7 +102,7 @@ fn write(script: Script<'_>) -> Result<()> {
     steps.atomic(Bytes(subject.bytes.clone()), || Ok(subject.volume.sync(&reader)?))?;
 
     subject.change(&mut steps, &[(200, b"mapped")], |subject| {
-        subject.file.note_mapping();
+        File::note_mapping(subject.file.id(), &Status::of(subject.file.id())?)?;
         // SAFETY: the file is mapped for writing, and has these bytes.
         unsafe { subject.file.bytes_at(200, 6).0.cast_mut().copy_from(b"mapped".as_ptr(), 6) };
         Ok(())

@@ -19,6 +19,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("files/first-large-table", |script| grow(script, 47)).frames(64),
     Scenario::new("files/second-large-table", |script| grow(script, 95)).frames(64),
     Scenario::new("files/large-directory", large_directory).frames(64),
+    Scenario::new("files/tombstones", clear_tombstones).frames(64),
     Scenario::new("files/emptied-directory", empty_out).frames(64),
     Scenario::new("files/full-store", full_store).frames(64),
 ];
@@ -143,6 +144,14 @@ fn large_directory(script: Script<'_>) -> Result<()> {
     (6..10).try_for_each(|number| steps.observed(|| Ok(volume.remove(&numbered(number))?)))?;
     steps.observed(|| Ok(volume.link(&numbered(70), id)?))?;
     steps.observed(|| Ok(volume.rename(&numbered(1), &numbered(71))?))
+}
+
+/// Each of the last names in a table that was crowded holds a run of tombstones in place.
+fn clear_tombstones(script: Script<'_>) -> Result<()> {
+    let (volume, _) = prepare_many(48)?;
+    (0..44).try_for_each(|number| volume.remove(&numbered(number)))?;
+    let mut steps = start(script)?;
+    (44..47).try_for_each(|number| steps.observed(|| Ok(volume.remove(&numbered(number))?)))
 }
 
 fn empty_out(script: Script<'_>) -> Result<()> {

@@ -1,0 +1,102 @@
+//! The `files` part: what is special about files in `/home`, and what a reboot keeps of them.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Result, ensure};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::invocation::{Finished, add, exec, finish, xtask_run};
+use super::{Check, checks, programs};
+use crate::build::Toolchain;
+use crate::host::process;
+
+pub(super) fn checks() -> Vec<Check> {
+    checks!("files":
+        the_tests_of_home_pass_and_leak_nothing,
+        a_reboot_keeps_every_kind_of_node_with_its_status,
+        added_files_go_into_the_store_and_replace_what_is_there,
+        without_a_store_home_is_an_ordinary_folder,
+        twenty_thousand_files_are_small_and_no_slower_each,
+    )
+}
+
+/// A blank image that several boots may use.
+struct Store {
+    image: NamedTempFile,
+    size: &'static str,
+}
+
+impl Store {
+    fn new(size: &'static str) -> Result<Self> {
+        Ok(Self { image: NamedTempFile::new()?, size })
+    }
+
+    /// Runs `script` in `/home`, where any command that fails ends it.
+    fn boot(&self, flags: &str, added: &[[std::ffi::OsString; 2]], script: &str) -> Result<Finished> {
+        let mut command = xtask_run(flags);
+        command.arg("--nvm").arg(self.image.path()).args(["--nvm-size", self.size]).args(added.concat());
+        let run = finish(command.args(["--exec", &format!("set -e; cd /home; {script}")]), b"")?;
+        run.exits(0)?;
+        Ok(run)
+    }
+}
+
+fn compile_tests() -> Result<TempPath> {
+    let program = NamedTempFile::new()?.into_temp_path();
+    let sources = ["home/home.c", "posix/main.c", "posix/support.c"].map(programs::source);
+    process::output(Toolchain::new()?.cc()?.args(["-std=gnu11", "-O2", "-o"]).arg(&program).args(sources))?;
+    Ok(program)
+}
+
+fn the_tests_of_home_pass_and_leak_nothing() -> Result<()> {
+    let tests = compile_tests()?;
+    let added = [add(&tests, "/bin/home"), add(&programs::rust("runner")?, "/bin/runner")];
+    Store::new("4M")?.boot("", &added, "TMPDIR=/home runner /bin/home").map(drop)
+}
+
+fn a_reboot_keeps_every_kind_of_node_with_its_status() -> Result<()> {
+    const LISTING: &str = "find . | sort | xargs stat -c '%n %F %a %u:%g %h %s %i %x %y %z'";
+    let store = Store::new("16M")?;
+    let make =
+        "mkdir -p a/b; echo text > a/b/file; ln a/b/file twin; ln -s a/b/file link; cp /bin/busybox echo
+        mkfifo fifo; exec 3<>fifo; echo stale >&3; mknod null c 1 3
+        chmod 1750 .; chmod 604 twin; chown 7:8 twin; touch -d '2001-02-03 04:05:06' twin a";
+    let before = store.boot("", &[], &format!("{make}; {LISTING}"))?;
+    let again =
+        "cat link; ./echo run; echo fresh > fifo & cat fifo; echo lost > null; df . | grep -c ' /home$'";
+    store
+        .boot("", &[], &format!("{LISTING}; {again}"))?
+        .prints(before.output() + "text\nrun\nfresh\n1\n")
+        .map(drop)
+}
+
+fn added_files_go_into_the_store_and_replace_what_is_there() -> Result<()> {
+    let (store, file) = (Store::new("4M")?, NamedTempFile::new()?);
+    for text in ["first\n", "second\n"] {
+        fs::write(&file, text)?;
+        store.boot("", &[add(file.path(), "/home/a/file")], "echo more >> a/file")?;
+    }
+    store.boot("", &[], "cat ~/home/a/file; stat -c %h a/file")?.prints("second\nmore\n1\n").map(drop)
+}
+
+fn without_a_store_home_is_an_ordinary_folder() -> Result<()> {
+    let script = "cd /home && echo text > file && sync && ln file /tmp/file && cat /tmp/file /proc/mounts";
+    exec("", script)?.exits(0)?.prints("text\nmemory / twix rw 0 0\n").map(drop)
+}
+
+/// The clock counts instructions here, so no figure depends on the host.
+fn twenty_thousand_files_are_small_and_no_slower_each() -> Result<()> {
+    let (tests, store) = (compile_tests()?, Store::new("256M")?);
+    let measure = |count: u32| -> Result<BTreeMap<String, i64>> {
+        let script = format!("mkdir {count}; cd {count}; home --as=many {count}");
+        let output = store.boot("--smp 1 --icount", &[add(&tests, "/bin/home")], &script)?.output();
+        let figures = output.lines().filter_map(|line| line.split_once(' '));
+        figures.map(|(name, value)| Ok((name.into(), value.parse()?))).collect()
+    };
+    let (few, many) = (measure(1000)?, measure(20_000)?);
+    ensure!(many["nvm"] <= 16 << 10 && many["dram"] <= 1 << 10, "each file costs too much: {many:?}");
+    let is_in_proportion = ["create", "list", "lookup"].iter().all(|&work| many[work] <= few[work] * 3 / 2);
+    ensure!(is_in_proportion, "each of 20,000 files takes {many:?}, but each of 1,000 takes {few:?}");
+    Ok(())
+}
