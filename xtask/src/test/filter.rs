@@ -2,7 +2,7 @@
 
 const PARTS: &[&str] = &[
     "ash", "boot", "composed", "crash", "exec", "files", "gdb", "home", "host", "kill", "linux", "new",
-    "npt", "pipeline", "resume", "runner", "shell", "store",
+    "npt", "pipeline", "resume", "runner", "shell", "store", "travel",
 ];
 
 /// `PART`, `PART/TEXT` or `TEXT`. Naming a part spares the others from being built.

@@ -24,6 +24,7 @@ mod store;
 mod suite;
 mod terminal;
 mod transcript;
+mod travel;
 
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -106,6 +107,7 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
         files::checks(),
         gdb::checks(),
         resume::checks(),
+        travel::checks(),
     ];
     let checks: Vec<_> = all.into_iter().flatten().filter(|check| filter.selects(&check.name)).collect();
     let in_guest =
