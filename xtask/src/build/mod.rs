@@ -3,6 +3,7 @@
 //! Three chains run side by side, and meet only in the cache, whose locks make each wait for what it needs:
 //! musl then busybox; the bare library then its packages; the guest library, musl, then its packages.
 
+mod c_library;
 pub mod program;
 mod recipe;
 mod source;
@@ -85,6 +86,8 @@ pub fn build(options: &Options) -> Result<System> {
     workspace
         .packages
         .retain(|package| options.tests || !options.packages.is_empty() || !package.is_for_tests());
+    // A library is built by what needs it.
+    workspace.packages.retain(|package| !options.packages.is_empty() || !package.binaries.is_empty());
     let toolchain = Toolchain::new()?;
 
     let (busybox, bare, guest) = thread::scope(|scope| {

@@ -38,6 +38,11 @@ impl Toolchain {
         Ok(Command::new(self.libc()?.compiler()))
     }
 
+    /// The folder of the unwinder, which Rust's library for the guest links against.
+    pub(super) fn unwinder(&self) -> Result<PathBuf> {
+        self.rustc.unwinder(&self.cache, &self.rustc.library(&self.cache, Target::Guest)?, &self.libc()?)
+    }
+
     /// What the port's recipe built. The guest's files are in `root`; busybox adds its `.config` as `config`.
     pub fn port(&self, name: &str) -> Result<PathBuf> {
         Recipe::port(name)?.build(&self.cache, Some(&self.libc()?))
@@ -74,7 +79,7 @@ impl Toolchain {
             // These paths hold musl's key, so a change to the patch makes cargo link again.
             let libc = self.libc()?;
             flags.push(format!("-Clinker={}", libc.compiler().display()));
-            flags.push(format!("-Lnative={}", self.rustc.unwinder(&self.cache, &library, &libc)?.display()));
+            flags.push(format!("-Lnative={}", self.unwinder()?.display()));
             flags.extend(["-Clink-self-contained=no".into(), "-Crelocation-model=static".into()]);
         }
         cargo.args(["--release", "--target", target.triple()]);

@@ -5,6 +5,7 @@
 
 mod ash;
 mod boot;
+mod c;
 mod cargo;
 mod crash;
 mod drive;
@@ -25,6 +26,7 @@ mod suite;
 mod terminal;
 mod transcript;
 mod travel;
+mod tutorial;
 
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -99,6 +101,8 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
         kill::checks(),
         new::checks(),
         store::checks(),
+        tutorial::checks(),
+        c::checks(),
         pipeline::checks(),
         shell::checks(),
         exec::checks(),
@@ -110,8 +114,9 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
         travel::checks(),
     ];
     let checks: Vec<_> = all.into_iter().flatten().filter(|check| filter.selects(&check.name)).collect();
-    let in_guest =
-        ["npt", "composed", "home", "runner", ash::PART].iter().any(|part| filter.within(part).is_some());
+    let in_guest = ["npt", "composed", "home", "runner", ash::PART, c::PART]
+        .iter()
+        .any(|part| filter.within(part).is_some());
     let programs = match (in_guest, filter.within("linux")) {
         (false, None) => None,
         _ => Some(Programs::build(in_guest)?),
@@ -121,6 +126,7 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
         Suite::on_linux(programs, filter)?.run(programs, report);
         suites.extend(ash::suites(programs, filter, report)?);
         suites.extend(Suite::in_guest(programs, filter)?);
+        suites.extend(c::suites(programs, filter)?);
     }
     if !checks.is_empty() {
         // The xtasks that the checks start then find nothing to install or build.

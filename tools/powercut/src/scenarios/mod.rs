@@ -3,6 +3,7 @@
 use crate::Scenario;
 
 mod bundle;
+mod collections;
 mod counter;
 mod files;
 mod objects;
@@ -17,6 +18,7 @@ const LISTS: &[&[Scenario]] = &[
     store::SCENARIOS,
     transactions::SCENARIOS,
     objects::SCENARIOS,
+    collections::SCENARIOS,
     transactions::LARGE,
     files::names::SCENARIOS,
     files::data::SCENARIOS,

@@ -1,0 +1,158 @@
+//! The blocks that a thread is in: transactions, savepoints and reads.
+//!
+//! C code may overlook a failure, and take a pointer that could not be followed for the end of a list. So the
+//! innermost block remembers the first failure of any call that belongs to it, and then cannot commit.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+
+use libtwz::tx::raw::{self, Ending, Level, Reading};
+use libtwz::{Tx, try_transaction};
+
+use crate::argument::{Opaque, Place};
+use crate::failure::{AGAIN, Failure, INVALID, NO_TRANSACTION, OK, Result, code};
+use crate::object;
+
+/// After this many spoiled runs, a reader that may take the lock does so.
+const PATIENCE: u32 = 8;
+
+enum Kind {
+    Transaction(Level),
+    Read {
+        reading: Reading<'static>,
+        spoiled: u32,
+    },
+    /// It could not even begin.
+    Failed,
+}
+
+struct Block {
+    kind: Kind,
+    failure: Option<Failure>,
+    /// The bases of the objects that it has created. They are closed unless it commits.
+    created: Vec<usize>,
+}
+
+thread_local! {
+    /// It has no destructor, so that C's own may run transactions while the thread ends. See [`with_blocks`].
+    static BLOCKS: RefCell<ManuallyDrop<Vec<Block>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    /// How often the read that is about to run again has been spoiled.
+    static SPOILED: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Lends the stack of blocks, innermost last, and frees it whenever it is empty.
+fn with_blocks<R>(use_them: impl FnOnce(&mut Vec<Block>) -> R) -> R {
+    BLOCKS.with_borrow_mut(|blocks| {
+        let outcome = use_them(blocks);
+        if blocks.is_empty() {
+            blocks.shrink_to_fit();
+        }
+        outcome
+    })
+}
+
+/// Runs a call that belongs to the innermost block, if there is one.
+#[inline]
+pub fn noting_failure<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
+    call().inspect_err(|failure| {
+        with_blocks(|blocks| blocks.last_mut().map(|block| *block.failure.get_or_insert(*failure)));
+    })
+}
+
+/// Runs a call in the thread's transaction, unless its block has failed already.
+pub fn in_transaction<R>(call: impl FnOnce(&Tx) -> Result<R>) -> Result<R> {
+    noting_failure(|| match with_blocks(|blocks| blocks.last()?.failure) {
+        Some(Failure(code)) => Err(Failure::of(code)),
+        None if raw::in_transaction() => raw::with_current(call),
+        None => Err(Failure::new(NO_TRANSACTION, "")),
+    })
+}
+
+/// Runs a call in the thread's transaction, or else in one of its own on the object of `place`.
+pub fn atomically<R>(place: Place, call: impl Fn(&Tx) -> Result<R>) -> Result<R> {
+    if raw::in_transaction() {
+        return in_transaction(call);
+    }
+    noting_failure(|| {
+        try_transaction(|tx| {
+            tx.lock(place.checked()?)?;
+            call(tx)
+        })
+    })
+}
+
+/// Has a new handle closed if the innermost block, or one around it, is rolled back.
+pub fn own(base: usize) {
+    with_blocks(|blocks| blocks.last_mut().map(|block| block.created.push(base)));
+}
+
+/// Enters a block, which `begin` then gives its kind.
+fn enter(begin: impl FnOnce(&mut Kind) -> Result<()>) -> c_int {
+    let mut kind = Kind::Failed;
+    let outcome = begin(&mut kind);
+    with_blocks(|blocks| blocks.push(Block { kind, failure: outcome.err(), created: Vec::new() }));
+    code(|| outcome)
+}
+
+fn begin_transaction(place: &Opaque, kind: &mut Kind) -> Result<()> {
+    let is_nested = raw::in_transaction();
+    raw::with_current(|tx| {
+        *kind = Kind::Transaction(tx.begin()?);
+        Ok(if is_nested { tx.claim(place) } else { tx.lock(place) }?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_tx_begin(place: Place) -> c_int {
+    // A transaction that is to run again may still hold locks, so its level begins whatever the place is.
+    enter(|kind| begin_transaction(place.checked().unwrap_or(&[]), kind))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_read_begin(place: Place) -> c_int {
+    enter(|kind| {
+        let (spoiled, place) = (SPOILED.take(), place.checked()?);
+        if spoiled >= PATIENCE && raw::is_writable(place)? {
+            return begin_transaction(place, kind);
+        }
+        *kind = Kind::Read { reading: Reading::begin(place)?, spoiled };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_block_end(reason: c_int) -> c_int {
+    code(|| {
+        let block = with_blocks(Vec::pop).ok_or_else(|| Failure::new(NO_TRANSACTION, ""))?;
+        let reason = if reason == AGAIN { INVALID } else { reason };
+        let outcome = end(block.kind, block.failure.map_or(reason, |failure| failure.0));
+        block.created.into_iter().for_each(if outcome.is_ok() { own } else { object::close });
+        outcome
+    })
+}
+
+fn end(kind: Kind, status: c_int) -> Result<()> {
+    let runs_again = match kind {
+        Kind::Transaction(level) => raw::with_current(|tx| tx.end(level, status == OK))? == Ending::Again,
+        Kind::Read { reading, spoiled } if !reading.is_valid() => {
+            SPOILED.set(spoiled.saturating_add(1));
+            true
+        }
+        Kind::Read { .. } | Kind::Failed => false,
+    };
+    match status {
+        _ if runs_again => Err(Failure(AGAIN)),
+        OK => Ok(()),
+        _ => Err(Failure::of(status)),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_block_cancel() {
+    let Some(block) = with_blocks(Vec::pop) else { return };
+    if let Kind::Transaction(level) = block.kind {
+        raw::with_current(|tx| tx.cancel(level));
+    }
+    block.created.into_iter().for_each(object::close);
+}

@@ -1,0 +1,34 @@
+//! libtwz for C programs: `twz.h`, and the static library behind it.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::Toolchain;
+use super::workspace::{Target, Workspace};
+use crate::host;
+
+const PACKAGE: &str = "libtwz-c";
+
+impl Toolchain {
+    /// The C compiler, which also finds `twz.h`. It cannot link what that declares.
+    pub fn cc_with_header(&self) -> Result<Command> {
+        let mut cc = self.cc()?;
+        cc.arg("-isystem").arg(host::checkout().join("libtwz/c/include"));
+        Ok(cc)
+    }
+
+    /// The C compiler, which also finds `twz.h` and links libtwz, after building that if need be.
+    ///
+    /// The library comes after the C library, so a program that does not call it gets nothing from it.
+    pub fn cc_with_libtwz(&self) -> Result<Command> {
+        let mut workspace = Workspace::load()?;
+        workspace.narrow(&[PACKAGE.into()])?;
+        super::build_packages(self, &workspace, Target::Guest, false).context("cannot build libtwz for C")?;
+        let mut cc = self.cc_with_header()?;
+        cc.arg("-specs").arg(host::checkout().join("libtwz/c/twz.specs"));
+        cc.arg("-L").arg(workspace.target_folder.join(Target::Guest.triple()).join("release"));
+        cc.arg("-L").arg(self.unwinder()?);
+        Ok(cc)
+    }
+}
