@@ -117,7 +117,7 @@ impl fmt::Display for Error {
             Self::TooManyObjects => out.write_str("the transaction spans too many objects"),
             Self::WouldDeadlock => out.write_str("the thread would wait for itself"),
             Self::Forked => out.write_str("the transaction belongs to the parent process"),
-Self::InDoubt => out.write_str("the medium failed during a commit, whose outcome is unknown"),
+            Self::InDoubt => out.write_str("the medium failed during a commit, whose outcome is unknown"),
             Self::CorruptCollection => out.write_str("a collection in the object is corrupt"),
             Self::OutOfBounds { index, length } => {
                 write!(out, "index {index} is outside a vector of {length}")

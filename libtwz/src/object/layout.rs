@@ -132,7 +132,7 @@ pub(crate) fn base_end(region: Region) -> u64 {
 #[inline]
 pub(crate) const fn fits<T>(offset: u64) -> bool {
     const { assert!(size_of::<T>() as u64 <= DATA_END - BASE_OFFSET, "the type is too large for an object") };
-let last = DATA_END - size_of::<T>() as u64;
+    let last = DATA_END - size_of::<T>() as u64;
     // Rotating makes a misaligned offset a huge one, so one comparison does.
     let shift = align_of::<T>().ilog2();
     let first = const { BASE_OFFSET.next_multiple_of(align_of::<T>() as u64) };

@@ -92,7 +92,7 @@ impl<T> IPtr<T> {
     fn index_of<P: Place>(&self, tx: &Tx, target: &P) -> Result<u32> {
         // The entry could still be changed or rolled back, unless the object is locked.
         tx.claim(self)?;
-let (home, other) = (Reached::containing(self)?, Reached::containing(target)?);
+        let (home, other) = (Reached::containing(self)?, Reached::containing(target)?);
         let (fot, guess) = (Fot(home.region()), home.index_hint(other).load(Relaxed));
         if (1..=fot.length()).contains(&guess) && fot.seal(guess.into()) == other.own_seal() {
             return Ok(guess);

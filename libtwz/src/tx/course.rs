@@ -97,7 +97,8 @@ impl Tx {
             self.savepoints.set(self.savepoints.get() + 1);
         } else {
             let is_ready = if self.token.get() == NOBODY { follow_forks() } else { Ok(()) };
- self.token.set(is_ready.and_then(|()| Ok(Token::cached()?)).inspect_err(|_| self.borrowed.set(0))?);
+            self.token
+                .set(is_ready.and_then(|()| Ok(Token::cached()?)).inspect_err(|_| self.borrowed.set(0))?);
             self.savepoints.set(0);
         }
         self.depth.set(self.depth.get() + 1);

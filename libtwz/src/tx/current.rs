@@ -25,7 +25,13 @@ pub(super) fn follow_forks() -> crate::Result<()> {
             with_current(|tx| {
                 tx.token.set(super::NOBODY);
                 tx.failure.set(tx.is_active().then_some(crate::Error::Forked));
-                let _ = (tx.count.take(), tx.highest.take(), tx.window.take(), tx.wanted.take(), tx.is_stale.take());
+                let _ = (
+                    tx.count.take(),
+                    tx.highest.take(),
+                    tx.window.take(),
+                    tx.wanted.take(),
+                    tx.is_stale.take(),
+                );
             });
         }
 

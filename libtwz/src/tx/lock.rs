@@ -40,7 +40,8 @@ impl State {
         Self(if word == CONTENDED { RECOVERING } else { word & !CONTENDED })
     }
 
-#[inline] pub fn is_free(self) -> bool {
+    #[inline]
+    pub fn is_free(self) -> bool {
         self.0 == 0
     }
 

@@ -5,10 +5,10 @@ use super::current::with_current;
 use super::lock::WriterLock;
 use super::members::Earlier;
 use super::recovery::{Subject, settle};
-use crate::lock::Token;
-use crate::object::reached::Reached;
 use crate::Result;
+use crate::lock::Token;
 use crate::object::Place;
+use crate::object::reached::Reached;
 
 /// After this many spoiled runs, a reader that may take the lock does so.
 const PATIENCE: u32 = 8;
@@ -30,7 +30,9 @@ impl<'a> Reading<'a> {
         let lock = lock(object);
         with_current(|tx| {
             if tx.is_active() && object.is_writable() {
-                return tx.member(object, Earlier::Anything).map(|_| Self { object, version: lock.version() });
+                return tx
+                    .member(object, Earlier::Anything)
+                    .map(|_| Self { object, version: lock.version() });
             }
             loop {
                 let (version, state) = (lock.version(), lock.state());

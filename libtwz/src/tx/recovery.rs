@@ -91,8 +91,8 @@ impl Subject {
         let lock = self.lock();
         if lock.try_take_over(state, Token::cached()?).is_some() {
             // This thread may be in a transaction that has read what is about to be undone.
-lock.forget_holder();
-self.recover().inspect_err(|_| lock.abandon())?;
+            lock.forget_holder();
+            self.recover().inspect_err(|_| lock.abandon())?;
             lock.release();
         }
         Ok(())

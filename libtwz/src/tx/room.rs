@@ -31,7 +31,8 @@ impl Member<'_> {
             let backed = spilled(work.log_backed.get()).start;
             let back = |end: u64| {
                 let start = spilled(end).start / PAGE_SIZE * PAGE_SIZE;
-                backend::back(self.id(), Span { start, end: backed }).map(|()| INLINE + (FOT_FLOOR - start) / 8)
+                backend::back(self.id(), Span { start, end: backed })
+                    .map(|()| INLINE + (FOT_FLOOR - start) / 8)
             };
             work.log_backed.set(back(end + (end / 2).min(AHEAD / 8)).or_else(|_| back(end))?);
         }
@@ -109,6 +110,7 @@ impl Subject {
     pub(super) fn trim(self) {
         self.region.set(TRIMS, self.region.get(TRIMS).wrapping_add(1));
         // If it fails, the frames are only kept for longer.
-        let _ = backend::discard(self.id, Span { start: heap::end(self.region), end: spilled(KEPT_LOG).start });
+        let _ =
+            backend::discard(self.id, Span { start: heap::end(self.region), end: spilled(KEPT_LOG).start });
     }
 }

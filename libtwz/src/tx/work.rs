@@ -109,12 +109,12 @@ pub(super) struct Work {
     /// The first allocation that was freed, or zero. It saves reading the log, which is not in the cache.
     pub only_free: Number,
     /// How far the heap has reached in this transaction, or zero if it has neither grown nor had a free.
- pub heap_peak: Number,
+    pub heap_peak: Number,
     /// How far the heap, as an offset, and the log, as a position, are known to have frames.
     pub heap_backed: Number,
     pub log_backed: Number,
-/// How often pages had been given back when those two were found out.
-pub trims: Number,
+    /// How often pages had been given back when those two were found out.
+    pub trims: Number,
     /// What this transaction may change with no more logging.
     pub touched: Spans,
     /// What the head has values for.

@@ -22,11 +22,8 @@ const LISTS: &[&[Scenario]] = &[
     transactions::LARGE,
     files::names::SCENARIOS,
     files::data::SCENARIOS,
-<<<<<<< HEAD
     bundle::SCENARIOS,
-=======
     paths::SCENARIOS,
->>>>>>> c2e29e0 (Keep the observer out of the run that is cut, and cut a whole program)
 ];
 
 pub fn all() -> impl Iterator<Item = Scenario> {
