@@ -51,7 +51,8 @@ fn builder(choices: c_uint) -> Result<Builder> {
     if choices & !(PERSISTENT | UNTIL_DELETED | OTHERS_READ | OTHERS_WRITE) != 0 {
         return Err(Failure::new(INVALID, format_args!("{choices:#x} has a bit that is no choice")));
     }
-    let steps: [(c_uint, fn(Builder) -> Builder); 4] = [
+    type Step = fn(Builder) -> Builder;
+    let steps: [(c_uint, Step); 4] = [
         (PERSISTENT, Builder::persistent),
         (UNTIL_DELETED, Builder::until_deleted),
         (OTHERS_READ, |builder| builder.default_rights(Protection::READ)),

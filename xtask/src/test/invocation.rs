@@ -45,7 +45,7 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Result<Finished> {
 }
 
 /// A command whose streams are all pipes. It is killed if this is dropped.
-pub struct Running(Child);
+pub struct Running(pub Child);
 
 impl Running {
     pub fn start(command: &mut Command) -> Result<Self> {

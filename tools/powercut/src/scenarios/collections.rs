@@ -98,10 +98,9 @@ fn change(script: Script<'_>, changes: &[Change]) -> Result<()> {
 fn ledger(id: ObjectId) -> Result<(bool, [u64; 2])> {
     let (root, copy) = (open(id)?, Object::create(Root::default())?);
     let (source, length) = (root.id(), PAGE_SIZE);
-    sys::object_copy(
-        copy.id(),
-        &[CopyRange { source, source_offset: BASE_OFFSET, target_offset: BASE_OFFSET, length }],
-    )?;
+    let base = CopyRange { source, source_offset: BASE_OFFSET, target_offset: BASE_OFFSET, length };
+    // SAFETY: nothing has looked into the copy yet.
+    unsafe { sys::object_copy(copy.id(), &[base]) }?;
     let ledger = copy.ledger.lock()?;
     Ok((ledger.holder_died(), ledger.each_ref().map(Cell::get)))
 }
