@@ -3,9 +3,10 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libtwz::abi::{ObjectFlags, ObjectId};
+use libtwz::abi::{CopyRange, Error, ObjectFlags, ObjectId};
 use libtwz::mapping::Mapping;
 use libtwz::sys;
 
@@ -160,4 +161,68 @@ fn format_1_opens() {
     }
     let found = [1, 2, 3, 4, 5].map(|number| read(&objects, &id(number)));
     assert_eq!(found, ["Err(NoSuchObject)", "Ok(2)", "Ok(3)", "Err(NoSuchObject)", "Err(NoSuchObject)"]);
+}
+
+#[test]
+fn a_catalog_that_has_lost_its_end_is_refused_and_costs_no_object() {
+    if is_child() {
+        return;
+    }
+    let objects = folder();
+    let ids = [(); 2].map(|()| Child::start(&objects, &["create"]).finish().remove(0));
+    // Only the first step of making the first object is left, so that one looks like garbage.
+    fs::File::options().write(true).open(objects.join("persistent/catalog")).unwrap().set_len(128).unwrap();
+    assert!(complaint(&objects, &ids[0]).contains(&format!("no record of {}", ids[1])));
+    assert_eq!(files(&objects).len(), 2);
+}
+
+#[test]
+fn nothing_is_written_through_a_link_in_the_directory() {
+    if is_child() {
+        return;
+    }
+    let (objects, outside) = (folder(), folder().join("file"));
+    let id = Child::start(&objects, &["create"]).finish().remove(0);
+    fs::write(&outside, "text").unwrap();
+    let plant = |name| {
+        let _ = fs::remove_file(objects.join(name));
+        std::os::unix::fs::symlink(&outside, objects.join(name)).unwrap();
+    };
+    ["volatile/catalog", "persistent/catalog.new"].into_iter().for_each(plant);
+    Child::start(&objects, &["churn"]).finish();
+    assert!(fs::read(&outside).unwrap() == b"text");
+    plant("persistent/catalog");
+    assert!(complaint(&objects, &id).contains("catalog"));
+    assert!(fs::read(&outside).unwrap() == b"text");
+}
+
+#[test]
+fn a_copy_that_fills_the_disk_is_taken_back() {
+    const MIB: u64 = 1 << 20;
+    if part().is_none() {
+        let (objects, mount) =
+            (folder(), "mount -t tmpfs -o size=4m small \"$LICORICE_OBJECTS\" && exec \"$@\"");
+        let child = Child::command(&objects, &[]);
+        let on_small_disk = || {
+            let mut command = Command::new("unshare");
+            command.args(["-rm", "sh", "-c", mount, "sh"]);
+            command.envs(child.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            command
+        };
+        if !on_small_disk().arg("true").status().is_ok_and(|status| status.success()) {
+            return eprintln!("skipped: this user cannot mount a small disk");
+        }
+        return drop(Child::of(on_small_disk().arg(child.get_program()).args(child.get_args())).finish());
+    }
+    // The copy first frees the target's pages, and then takes all the room that putting them back needs.
+    let [target, source] = [0..MIB, 8 * MIB..19 * MIB / 2].map(|filled| {
+        let object = Mapping::create(&spec(STORED), &[]).unwrap();
+        filled.step_by(4096).for_each(|offset| word(&object, offset).store(7, Relaxed));
+        object
+    });
+    let range = CopyRange { source: source.id(), source_offset: 0, target_offset: 0, length: 10 * MIB };
+    // SAFETY: the words are atomics.
+    assert_eq!(unsafe { sys::object_copy(target.id(), &[range]) }, Err(Error::NoSpace));
+    assert_eq!([0, MIB].map(|offset| sys::object_seek(target.id(), offset)), [Ok(Some(0)), Ok(None)]);
+    assert!((0..MIB).step_by(4096).all(|offset| word(&target, offset).load(Relaxed) == 7));
 }

@@ -34,6 +34,16 @@ pub fn zero(file: &File, range: Range<u64>) -> io::Result<()> {
     data(file, range)?.into_iter().try_for_each(clear)
 }
 
+/// Does only the part of [`copy`] that frees room, between two different files.
+pub fn copy_holes(source: &File, range: Range<u64>, target: &File, offset: u64) -> io::Result<()> {
+    let (moved, mut start) = (|place: u64| place - range.start + offset, range.start);
+    for piece in data(source, range.clone())? {
+        zero(target, moved(start)..moved(piece.start))?;
+        start = piece.end;
+    }
+    zero(target, moved(start)..moved(range.end))
+}
+
 /// Copies `range` of `source` to `offset` of `target`, as `memmove` would if they are one file.
 pub fn copy(source: &File, range: Range<u64>, target: &File, offset: u64) -> io::Result<()> {
     let (mut steps, mut end) = (Vec::new(), range.start);

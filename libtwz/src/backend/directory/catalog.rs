@@ -34,36 +34,36 @@ pub struct Catalog {
     length: u64,
 }
 
+/// The files of `folder` that are named by an ID.
+fn object_files(folder: &Path) -> io::Result<Vec<(ObjectId, PathBuf)>> {
+    let with_id = |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()));
+    fs::read_dir(folder)?.filter_map(|entry| entry.map(with_id).transpose()).collect()
+}
+
 impl Catalog {
     /// Makes the folder and an empty log, unless they exist.
     pub fn format(folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
-        File::options().append(true).create(true).open(folder.join(NAME))?.sync_all()?;
+        os::reading().append(true).create(true).open(folder.join(NAME))?.sync_all()?;
         os::sync_folder(folder)
     }
 
     /// Empties a folder of volatile objects.
     pub fn wipe(folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            if entry.file_name().to_str().is_some_and(|name| name.parse::<ObjectId>().is_ok()) {
-                os::remove(&entry.path())?;
-            }
-        }
+        object_files(folder)?.iter().try_for_each(|(_, path)| os::remove(path))?;
         // Truncating frees its room even while it is open. A new inode tells those who have it open.
-        if let Ok(old) = File::options().write(true).open(folder.join(NAME)) {
+        if let Ok(old) = os::reading().write(true).open(folder.join(NAME)) {
             old.set_len(0)?;
         }
-        os::remove(&folder.join(NAME))?;
         // On a full disk, it takes what room there is.
-        File::create(folder.join(NAME)).map(|file| drop(os::reserve(&file, 0..HEADROOM)))
+        os::create(&folder.join(NAME)).map(|file| drop(os::reserve(&file, 0..HEADROOM)))
     }
 
     /// The state stays empty until [`Self::catch_up`].
     pub fn open(folder: PathBuf, is_durable: bool) -> Result<Self> {
         let path = folder.join(NAME);
-        let file = File::options().read(true).write(true).open(&path);
+        let file = os::reading().write(true).open(&path);
         let file = file.map_err(|error| Failure::Unusable(format!("{}: {error}", path.display())))?;
         Ok(Self {
             state: State::default(),
@@ -100,6 +100,17 @@ impl Catalog {
             }
         }
         Ok(())
+    }
+
+    /// Refuses a log that lacks a file's record. It has lost entries, so what it calls garbage may be in use.
+    pub fn check_complete(&self) -> Result<()> {
+        match object_files(&self.folder)?.iter().find(|(id, _)| !self.state.records.contains_key(id)) {
+            Some((id, _)) => Err(Failure::Unusable(format!(
+                "{} is damaged: it has no record of {id}, a file beside it",
+                self.folder.join(NAME).display()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Cuts the log at its first bad entry, if all from there on belongs to a write that never finished.
@@ -163,7 +174,7 @@ impl Catalog {
         }
         let path = self.folder.join("catalog.new");
         let write = || {
-            let file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
+            let file = os::create(&path)?;
             os::reserve(&file, 0..bytes.len() as u64 + HEADROOM)?;
             file.write_all_at(&bytes, 0)?;
             self.sync_file(&file)?;

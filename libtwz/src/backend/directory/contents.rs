@@ -42,7 +42,7 @@ impl Session {
     /// Opens an object's file. One of another length would fault or is not ours, so it is refused.
     pub fn file(&self, id: ObjectId) -> Result<File> {
         let path = self.catalog(self.is_persistent(id)).path_of(id);
-        let file = File::options().read(true).write(true).open(&path)?;
+        let file = os::reading().write(true).open(&path)?;
         if file.metadata()?.len() != OBJECT_SIZE {
             return Err(Failure::Unusable(format!("{} does not have an object's length", path.display())));
         }

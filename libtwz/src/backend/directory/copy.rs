@@ -56,7 +56,7 @@ impl Session {
         let in_place =
             |range: &CopyRange| CopyRange { source: id, source_offset: range.target_offset, ..*range };
         let (saved, folder): (Vec<_>, _) = (sources.iter().map(in_place).collect(), &self.persistent.folder);
-        let undo = File::create(folder.join(UNFINISHED_UNDO))?;
+        let undo = os::create(&folder.join(UNFINISHED_UNDO))?;
         undo.write_all_at(saved.as_bytes(), OBJECT_SIZE)?;
         let checksum = crc32fast::hash(saved.as_bytes()).to_le_bytes();
         undo.write_all_at(&checksum, OBJECT_SIZE + saved.as_bytes().len() as u64)?;
@@ -77,7 +77,7 @@ impl Session {
     pub fn undo_copy(&self) -> Result<()> {
         os::remove(&self.persistent.folder.join(UNFINISHED_UNDO))?;
         let path = self.persistent.folder.join(UNDO);
-        let mut undo = match File::open(&path) {
+        let mut undo = match os::reading().open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             undo => undo?,
         };
@@ -88,9 +88,12 @@ impl Session {
         let (list, _) = list.ok_or_else(|| Failure::Unusable(format!("{} is damaged", path.display())))?;
         let ranges = list.chunks(size_of::<CopyRange>()).filter_map(|it| CopyRange::read_from_bytes(it).ok());
         let mut target = None;
-        for range in ranges.filter(|range| self.is_persistent(range.source)) {
-            let file = target.insert(self.file(range.source)?);
-            bytes::copy(&undo, span(range.target_offset, range.length)?, file, range.target_offset)?;
+        // The holes come first, since on a full disk the bytes need the room that the copy took.
+        for restore in [bytes::copy_holes, bytes::copy] {
+            for range in ranges.clone().filter(|range| self.is_persistent(range.source)) {
+                let file = target.insert(self.file(range.source)?);
+                restore(&undo, span(range.target_offset, range.length)?, file, range.target_offset)?;
+            }
         }
         self.commit(target.as_ref().unwrap_or(&undo))
     }

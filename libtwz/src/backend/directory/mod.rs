@@ -29,7 +29,7 @@ use licorice_abi::{Error, Medium};
 pub(super) use self::choice::users;
 pub use self::choice::{open, private};
 use self::failure::Failure;
-pub use self::names::Name;
+pub use self::names::{Name, is_name};
 use self::session::Session;
 pub use self::session::is_formatted;
 

@@ -6,7 +6,7 @@
 //! remove leaves its note until [`Session::prune`]: nothing is ended on a guess.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -52,6 +52,11 @@ fn note_at(path: &Path) -> io::Result<Option<ObjectId>> {
             _ => Err(error),
         },
     }
+}
+
+/// Whether `path` is the link of a name, in whichever directory of objects.
+pub fn is_name(path: &Path) -> bool {
+    matches!(note_at(path), Ok(Some(_)))
 }
 
 pub fn folder_of(path: &Path) -> &Path {
@@ -135,7 +140,7 @@ impl Session {
     /// Where the note says that its link was made, unless something has been written over it through that link.
     fn place_of(&self, note: ObjectId) -> Option<PathBuf> {
         let mut text = Vec::new();
-        File::open(self.persistent.path_of(note)).ok()?.take(MAX_NOTE).read_to_end(&mut text).ok()?;
+        os::reading().open(self.persistent.path_of(note)).ok()?.take(MAX_NOTE).read_to_end(&mut text).ok()?;
         Some(OsStr::from_bytes(text.strip_prefix(NOTE.as_bytes())?.strip_suffix(b"\n")?).into())
     }
 

@@ -2,9 +2,10 @@
 
 use core::ffi::c_int;
 use core::ops::Range;
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 /// Makes a call that sets `errno`, again if a signal interrupts it.
@@ -22,6 +23,19 @@ pub fn random() -> io::Result<u64> {
     // SAFETY: it writes the word and no more. So short a read is never cut.
     checked(|| unsafe { libc::getrandom((&raw mut word).cast(), size_of::<u64>(), 0) } as i64)?;
     Ok(word)
+}
+
+/// How the directory's files are opened. One that has been replaced by a link or a FIFO must not lead a write
+/// elsewhere, or make the caller wait.
+pub fn reading() -> OpenOptions {
+    let mut options = File::options();
+    options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}
+
+/// Makes an empty file in place of whatever is at `path`.
+pub fn create(path: &Path) -> io::Result<File> {
+    remove(path).and_then(|()| File::create_new(path))
 }
 
 /// Makes a folder's entries durable.

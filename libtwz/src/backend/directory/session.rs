@@ -37,7 +37,7 @@ pub struct Member {
 impl Member {
     /// It is not in the catalog yet.
     pub fn new(path: &Path) -> io::Result<Self> {
-        Self::through(File::options().read(true).write(true).open(path.join(VERSION_FILE))?)
+        Self::through(os::reading().write(true).open(path.join(VERSION_FILE))?)
     }
 
     fn through(locks: File) -> io::Result<Self> {
@@ -73,9 +73,7 @@ impl Session {
     pub fn open(path: &Path) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         let path = path.canonicalize()?;
-        let mut options = File::options();
-        let locks =
-            options.read(true).write(true).create(true).truncate(false).open(path.join(VERSION_FILE))?;
+        let locks = os::reading().write(true).create(true).truncate(false).open(path.join(VERSION_FILE))?;
         os::lock(&locks, CATALOGS_BYTE)?;
         check_or_format(&path, &locks)?;
         let mut persistent = Catalog::open(path.join(PERSISTENT_FOLDER), true)?;
@@ -83,6 +81,7 @@ impl Session {
         // Every live member has its token locked, and those that wait to join have nothing yet.
         let is_first = !os::others_have_locks(&locks)?;
         if is_first {
+            persistent.check_complete()?;
             Catalog::wipe(&path.join(VOLATILE_FOLDER))?;
         }
         let volatile = Catalog::open(path.join(VOLATILE_FOLDER), false)?;
