@@ -29,6 +29,8 @@ pub enum Error {
     System(abi::Error),
     /// The imported object could not be given its name.
     Name(io::Error),
+    /// The import stands, but for a tie that would have closed a cycle.
+    LateTie(Box<Error>),
 }
 
 impl fmt::Display for Error {
@@ -50,6 +52,7 @@ impl fmt::Display for Error {
             Self::Object(id, error) => write!(out, "object {id}: {error}"),
             Self::System(error) => error.fmt(out),
             Self::Name(error) => write!(out, "cannot name the object: {error}"),
+            Self::LateTie(error) => write!(out, "the objects have their name, but lack a tie: {error}"),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process;
 
 use libtwz::abi::ObjectId;
@@ -24,9 +24,8 @@ pub fn export_to_file(root: ObjectId, path: &Path) -> Result<Summary> {
         };
     }
     check_replaceable(path)?;
-    let draft = path.with_file_name(format!(".bundle-{}.part", process::id()));
     let attempt = || {
-        let file = File::create_new(&draft)?;
+        let (file, draft) = create_draft(path)?;
         let outcome = export(root, BufWriter::new(&file)).and_then(|summary| {
             Ok(file.sync_all().and_then(|()| fs::rename(&draft, path)).map(|()| summary)?)
         });
@@ -34,8 +33,20 @@ pub fn export_to_file(root: ObjectId, path: &Path) -> Result<Summary> {
     };
     let is_final = |outcome: &Result<_>| !matches!(outcome, Err(Error::Changed(_)));
     let summary = (1..ATTEMPTS).map(|_| attempt()).find(is_final).unwrap_or_else(attempt)?;
-    File::open(draft.with_file_name("."))?.sync_all()?;
+    File::open(path.with_file_name("."))?.sync_all()?;
     Ok(summary)
+}
+
+/// Makes a file beside `path`. An export that was cut may have left one, and process IDs come round again.
+fn create_draft(path: &Path) -> io::Result<(File, PathBuf)> {
+    let mut number = u64::from(process::id());
+    loop {
+        let draft = path.with_file_name(format!(".bundle-{number}.part"));
+        match File::create_new(&draft) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+            file => return Ok((file?, draft)),
+        }
+    }
 }
 
 /// Arguments in the wrong order must not cost an image or a name.

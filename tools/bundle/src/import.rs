@@ -69,7 +69,7 @@ pub fn import(
     let plan = plan::plan(&objects, &ties);
     make_ties(&plan.before_naming)?;
     name(root).map_err(Error::Name)?;
-    make_ties(&plan.after_naming)?;
+    make_ties(&plan.after_naming).map_err(|error| Error::LateTie(error.into()))?;
     Ok(Summary { root, objects: objects.len(), pages: page_count, named_entries: 0 })
 }
 

@@ -232,6 +232,32 @@ fn an_export_replaces_only_a_bundle_and_only_if_it_succeeds() {
     assert_eq!(std::fs::read_dir(folder).unwrap().count(), 2);
 }
 
+/// After a reboot, a process gets the ID of the one whose export was cut.
+#[test]
+fn the_draft_of_an_export_that_was_cut_stops_no_later_one() {
+    let root = node(1);
+    let folder = std::path::PathBuf::from(path(root.id()));
+    let draft = folder.join(format!(".bundle-{}.part", std::process::id()));
+    std::fs::create_dir(&folder).and(std::fs::write(&draft, "old")).unwrap();
+    export_to_file(root.id(), &folder.join("new")).unwrap();
+    assert_eq!(std::fs::read(draft).unwrap(), b"old");
+}
+
+#[test]
+fn a_failure_after_the_naming_says_that_the_objects_are_there() {
+    let (root, keeper) = (node(1), node(2));
+    let id = root.id();
+    node(3).tie(id).unwrap();
+    sys::object_tie(id, id).unwrap();
+    let (bytes, _) = bundle(id);
+    sys::object_untie(id, id).unwrap();
+    drop(root);
+    // No tie can be made to a hidden object, unless it is held, as the last of the bundle is.
+    let name = |id| sys::object_tie(id, keeper.id()).and(sys::object_delete(id, ObjectFlags::HIDDEN));
+    let error = import(&bytes[..], true, |id| name(id).map_err(io::Error::other)).unwrap_err();
+    assert!(error.to_string().starts_with("the objects have their name"), "{error}");
+}
+
 /// The file was written from the manual, and must import in every later release.
 #[test]
 fn format_1_imports() {
