@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use libtwz::abi::ObjectId;
 use twix_shared::node::{Kind, Status};
 
-use crate::home::{At, Home, Place};
+use crate::home::{At, Home, Place, means_contents};
 use crate::{complain, list};
 
 pub const CHUNK: usize = 64 << 10;
@@ -28,7 +28,8 @@ pub fn run(out: &mut dyn Write, home: &Home, path: &OsStr, host: &Path, force: b
         ensure!(kind == Kind::Regular, "{place} is not a regular file");
         return read(home, &place, |_, bytes| out.write_all(bytes));
     }
-    let host = if host.is_dir() { host.join(OsStr::from_bytes(place.split().1)) } else { host.into() };
+    let goes_inside = host.is_dir() && !means_contents(path);
+    let host = if goes_inside { host.join(OsStr::from_bytes(place.split().1)) } else { host.into() };
     let mut copier = Copier { home, force, entered: BTreeSet::new(), failures: 0 };
     copier.copy(&place, &host)?;
     ensure!(copier.failures == 0, "{} of the files in {place} could not be copied", copier.failures);
@@ -58,10 +59,10 @@ impl Copier<'_> {
         let outcome = match status.kind {
             Kind::Directory if !self.entered.insert(id) => bail!("{place}: the folder has another name too"),
             Kind::Directory => self.copy_folder(place, &status, host),
-            Kind::Regular => self.replace(host, |draft| self.copy_file(place, &status, draft)),
+            Kind::Regular => self.replace(host, false, |draft| self.copy_file(place, &status, draft)),
             Kind::Symlink => {
                 let target = self.home.volume.read_link(place.bytes()).at(place)?;
-                self.replace(host, |draft| Ok(symlink(OsStr::from_bytes(&target), draft)?))
+                self.replace(host, true, |draft| Ok(symlink(OsStr::from_bytes(&target), draft)?))
             }
             Kind::Native => bail!("{place} is an object and no file; `twzimg export` copies it"),
             Kind::Fifo | Kind::Device => bail!("{place} is a FIFO or a device, and has no contents"),
@@ -87,9 +88,14 @@ impl Copier<'_> {
         if is_new { Ok(describe(&File::open(host)?, status)?) } else { Ok(()) }
     }
 
-    fn replace(&self, host: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    /// A link is replaced only by a link, and a device never: it may be /dev/stdout or /dev/null.
+    fn replace(&self, host: &Path, is_link: bool, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         if let Ok(status) = host.symlink_metadata() {
             self.home.check_other(&status)?;
+            ensure!(
+                status.is_file() || is_link && status.is_symlink(),
+                "it exists, and is not a regular file"
+            );
             ensure!(self.force, "it exists; --force replaces it");
         }
         let draft: PathBuf = host.with_file_name(format!(".twzimg-{}.part", std::process::id()));
@@ -108,7 +114,9 @@ impl Copier<'_> {
             |offset, bytes| if is_zeros(bytes) { Ok(()) } else { file.write_all_at(bytes, offset) },
         )?;
         file.set_len(status.size)?;
-        Ok(describe(&file, status)?)
+        describe(&file, status)?;
+        // A power cut must not take both the file that is replaced and this one.
+        Ok(if self.force { file.sync_all() } else { Ok(()) }?)
     }
 }
 

@@ -72,7 +72,13 @@ impl Home {
 }
 
 pub fn open_image(path: &Path, access: Access) -> Result<Image> {
+    ensure!(!path.is_dir(), "{}: this needs an image, and that is a folder", path.display());
     Image::open(path, access).with_context(|| path.display().to_string())
+}
+
+/// Whether `path` ends in `.`, and so means a folder's contents.
+pub fn means_contents(path: &OsStr) -> bool {
+    path.as_bytes().rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b".")
 }
 
 /// A path from /home on, with a slash before each name. It is shown as the guest sees it.

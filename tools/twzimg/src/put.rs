@@ -11,11 +11,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use libtwz::abi::ObjectId;
+use libtwz::backend::directory::is_name;
 use licorice_image::Access;
 use twix_shared::node::{Kind, MAX_FILE_SIZE, Status};
 
 use crate::get::{CHUNK, is_zeros};
-use crate::home::{At, Home, Place};
+use crate::home::{At, Home, Place, means_contents};
 
 /// The name of a file that is not whole yet. The next `put` into its folder removes one that a kill left.
 const DRAFT: &[u8] = b".twzimg.part";
@@ -25,7 +26,7 @@ pub fn run(image: &Path, host: &Path, path: &OsStr, force: bool) -> Result<()> {
     let home = Home::open(image, Access::Write)?;
     let mut place = home.place(path)?;
     // With no last name, as in `.`, it is a folder's contents that go in.
-    let name = host.file_name().filter(|_| !host.as_os_str().as_bytes().ends_with(b"/."));
+    let name = host.file_name().filter(|_| !means_contents(host.as_os_str()));
     if let Some(name) = name.filter(|_| home.find(&place).is_ok_and(is_folder)) {
         place = place.join(name.as_bytes());
     } else if path.as_bytes().ends_with(b"/") && !status.is_dir() {
@@ -52,10 +53,13 @@ struct Copier<'a> {
 
 impl Copier<'_> {
     fn copy(&self, host: &Path, status: &Metadata, place: &Place) -> Result<()> {
+        ensure!(!is_name(host), "{} is an object and no file; `twzimg export` copies it", host.display());
         if status.is_dir() {
             return self.copy_folder(host, status, place);
         }
-        ensure!(self.force || self.home.find(place)?.is_none(), "{place} exists; --force replaces it");
+        let found = self.home.find(place)?;
+        ensure!(!is_folder(found), "{place} is a folder");
+        ensure!(self.force || found.is_none(), "{place} exists; --force replaces it");
         let (volume, draft) = (&self.home.volume, place.split().0.join(DRAFT));
         if self.home.find(&draft)?.is_some() {
             volume.remove(draft.bytes()).at(&draft)?;

@@ -1,9 +1,10 @@
 //! `twzimg create` and `twzimg grow`.
 
 use std::path::Path;
+use std::{fs, io};
 
-use anyhow::{Context, Result};
-use licorice_image::{Access, Image};
+use anyhow::{Context, Result, anyhow};
+use licorice_image::{Access, Error, Image};
 
 use crate::home::{Home, open_image};
 
@@ -25,13 +26,35 @@ pub fn parse(text: &str) -> Result<u64, &'static str> {
 }
 
 pub fn create(path: &Path, size: u64) -> Result<()> {
-    let create = || Home::of(Image::create(path, size)?, path)?.close();
-    create().with_context(|| path.display().to_string())
+    let existed = path.symlink_metadata().is_ok();
+    let outcome = match Image::create(path, size) {
+        Err(Error::Io(error)) if error.kind() == io::ErrorKind::AlreadyExists => Err(error.into()),
+        Err(error) if existed => Err(explain(error)),
+        made => made
+            .map_err(explain)
+            .and_then(|image| Home::of(image, path)?.close())
+            .inspect_err(|_| drop(fs::remove_file(path))),
+    };
+    outcome.with_context(|| path.display().to_string())
 }
 
 pub fn grow(path: &Path, size: u64) -> Result<()> {
     let image = open_image(path, Access::Write)?;
-    image.grow(size).and_then(|()| image.close()).with_context(|| format!("cannot grow {}", path.display()))
+    image
+        .grow(size)
+        .and_then(|()| image.close())
+        .map_err(explain)
+        .with_context(|| format!("cannot grow {}", path.display()))
+}
+
+/// Tells sizes as the command line spells them.
+fn explain(error: Error) -> anyhow::Error {
+    match error {
+        Error::BadSize { least, most } => {
+            anyhow!("the size must be from {}M to {}G", least.max(LEAST).div_ceil(1 << 20), most >> 30)
+        }
+        error => error.into(),
+    }
 }
 
 #[cfg(test)]

@@ -45,8 +45,9 @@ pub fn import(out: &mut dyn Write, store: &Path, file: &Path, path: &OsStr) -> R
         let place = home.place(path)?;
         ensure!(home.find(&place)?.is_none(), "{place} exists already");
         let link = |root| home.volume.link(place.bytes(), root).map_err(os_error);
-        let summary = bundle::import(stream, true, link).with_context(doing)?;
-        home.close().map(|()| summary)?
+        let summary = bundle::import(stream, true, link).with_context(doing);
+        let closed = home.close();
+        summary.and_then(|summary| closed.map(|()| summary))?
     };
     Ok(writeln!(out, "{summary}")?)
 }

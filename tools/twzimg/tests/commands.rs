@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::AtomicU64;
@@ -228,6 +229,59 @@ fn what_is_not_a_free_and_healthy_image_is_refused_and_unchanged() {
     place.refuses("put image file missing/", "/home/missing is not a folder");
     place.refuses("import image file name", "not a bundle");
     place.says("grow image 8M");
-    place.refuses("grow image 4M", "from 8388608");
+    place.refuses("grow image 4M", "from 8M to 512G");
     place.prepare(|_| ["check image", "put image file"].map(|words| place.refuses(words, "in use")));
+}
+
+#[test]
+fn force_replaces_no_special_file_and_promises_only_what_it_can() {
+    let place = Place::new();
+    fs::create_dir_all(place.path("in/file")).unwrap();
+    place.write("file", "text");
+    place.says("put image file");
+    place.says("put image in");
+    let _socket = UnixListener::bind(place.path("socket")).unwrap();
+    symlink("file", place.path("link")).unwrap();
+    for force in ["get", "get --force"] {
+        place.refuses(&format!("{force} image file socket"), "not a regular file");
+        place.refuses(&format!("{force} image file link"), "not a regular file");
+        place.refuses(&format!("{force} image file in"), "not a regular file");
+    }
+    assert!(!place.path("socket").is_file() && place.path("link").is_symlink());
+    place.refuses("put image file in", "/home/in/file is a folder");
+}
+
+#[test]
+fn a_final_dot_means_a_folders_contents() {
+    let place = Place::new();
+    fs::create_dir(place.path("in")).and(fs::create_dir(place.path("out"))).unwrap();
+    place.write("in/file", "text");
+    place.says("put image in/./");
+    assert_eq!(place.says("get image file -"), "text");
+    place.says("get image /home/. out");
+    assert_eq!(place.bytes("out/file"), b"text");
+}
+
+#[test]
+fn put_does_not_pass_a_names_link_off_as_its_object() {
+    let place = Place::new();
+    place.prepare(make_pair);
+    place.says("export image pair bundle");
+    fs::create_dir(place.path("objects")).and(fs::create_dir(place.path("in"))).unwrap();
+    place.says("import objects bundle in/name");
+    place.refuses("put image in/name", "twzimg export");
+    place.refuses("put image in", "twzimg export");
+    for words in ["ls objects in/name", "get objects in/name copy", "put objects bundle"] {
+        place.refuses(words, "objects: this needs an image");
+    }
+}
+
+#[test]
+fn a_create_that_fails_leaves_no_file() {
+    let place = Place::new();
+    let script = "trap '' XFSZ; ulimit -f 1000; exec \"$0\" create new 8M";
+    let mut command = Command::new("sh");
+    command.args(["-c", script, env!("CARGO_BIN_EXE_twzimg")]).current_dir(&place.folder);
+    assert_eq!(command.output().unwrap().status.code(), Some(1));
+    assert!(!place.path("new").exists());
 }
