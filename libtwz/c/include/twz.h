@@ -139,16 +139,13 @@ typedef struct twz_ptr {
 // Points at the base of a twz_target, which is looked for when the pointer is loaded, and must then be of `type`.
 #define ptr_bind(pointer, target, type) twz_ptr_bind(&(pointer).raw, (target), (type))
 // Changes the pointer's FOT entry, and so every pointer in its object that shares the entry. Offsets stay.
-#define ptr_retarget(pointer, target) twz_fot_retarget(&(pointer).raw, ptr_fot_index(pointer), (target))
+#define ptr_retarget(pointer, target) twz_ptr_retarget(&(pointer).raw, (target))
 // The pointer's FOT entry, or 0 if it is null or stays in its object.
 #define ptr_fot_index(pointer) ((uint32_t)((pointer).raw.bits >> 40))
 
 #define TWZ_TARGET_(pointer) sizeof *(pointer).target_, __alignof__(*(pointer).target_)
-#define TWZ_TYPED_(pointer, address)                                                                        \
-    __extension__({                                                                                         \
-        const __typeof__(*(pointer).target_) *twz_typed_ = (address);                                       \
-        twz_typed_;                                                                                         \
-    })
+// It opens no block, which would end the life of a compound literal in `address`.
+#define TWZ_TYPED_(pointer, address) (__extension__(const __typeof__(*(pointer).target_) *){(address)})
 
 // What an FOT entry names: `name` if that is not NULL, or else `id`. A NULL `resolver` takes names as paths. A
 // `protection` of 0 requests reading and writing.
@@ -163,6 +160,7 @@ int twz_ptr_store(twz_ptr *pointer, const void *target);
 void *twz_ptr_alloc(twz_ptr *pointer, const void *initial, size_t size, size_t alignment);
 int twz_ptr_free(twz_ptr *pointer);
 int twz_ptr_bind(twz_ptr *pointer, const twz_target *target, const twz_type *type);
+int twz_ptr_retarget(twz_ptr *pointer, const twz_target *target);
 int twz_fot_retarget(const void *place, uint32_t index, const twz_target *target);
 
 // Makes `resolve` find the objects for the names of the resolver `name`, from now on and on any thread. It returns 0

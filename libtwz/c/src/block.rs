@@ -7,8 +7,9 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
+use libtwz::object::Untyped;
 use libtwz::tx::raw::{self, Ending, Level, Reading};
-use libtwz::{Tx, try_transaction};
+use libtwz::{Object, Tx, try_transaction};
 
 use crate::argument::{Opaque, Place};
 use crate::failure::{AGAIN, Failure, INVALID, NO_TRANSACTION, OK, Result, code};
@@ -19,6 +20,8 @@ const PATIENCE: u32 = 8;
 
 enum Kind {
     Transaction(Level),
+    /// A read that was spoiled so often that it has become a transaction.
+    LockedRead(Level),
     Read {
         reading: Reading<'static>,
         spoiled: u32,
@@ -30,8 +33,9 @@ enum Kind {
 struct Block {
     kind: Kind,
     failure: Option<Failure>,
-    /// The bases of the objects that it has created. They are closed unless it commits.
-    created: Vec<usize>,
+    /// The objects that it has created, which are closed unless it commits. C may close them sooner, so these handles
+    /// keep other objects from getting their addresses.
+    created: Vec<Object<Untyped>>,
 }
 
 thread_local! {
@@ -83,8 +87,8 @@ pub fn atomically<R>(place: Place, call: impl Fn(&Tx) -> Result<R>) -> Result<R>
 }
 
 /// Has a new handle closed if the innermost block, or one around it, is rolled back.
-pub fn own(base: usize) {
-    with_blocks(|blocks| blocks.last_mut().map(|block| block.created.push(base)));
+pub fn own(object: Object<Untyped>) {
+    with_blocks(|blocks| blocks.last_mut().map(|block| block.created.push(object)));
 }
 
 /// Enters a block, which `begin` then gives its kind.
@@ -95,28 +99,29 @@ fn enter(begin: impl FnOnce(&mut Kind) -> Result<()>) -> c_int {
     code(|| outcome)
 }
 
-fn begin_transaction(place: &Opaque, kind: &mut Kind) -> Result<()> {
+/// A transaction that is to run again may still hold locks, so its level begins whatever the place is.
+fn begin_transaction(place: Place, kind: &mut Kind, make: fn(Level) -> Kind) -> Result<()> {
+    let place: &Opaque = place.checked().unwrap_or(&[]);
     let is_nested = raw::in_transaction();
     raw::with_current(|tx| {
-        *kind = Kind::Transaction(tx.begin()?);
+        *kind = make(tx.begin()?);
         Ok(if is_nested { tx.claim(place) } else { tx.lock(place) }?)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn twz_tx_begin(place: Place) -> c_int {
-    // A transaction that is to run again may still hold locks, so its level begins whatever the place is.
-    enter(|kind| begin_transaction(place.checked().unwrap_or(&[]), kind))
+    enter(|kind| begin_transaction(place, kind, Kind::Transaction))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn twz_read_begin(place: Place) -> c_int {
     enter(|kind| {
-        let (spoiled, place) = (SPOILED.take(), place.checked()?);
-        if spoiled >= PATIENCE && raw::is_writable(place)? {
-            return begin_transaction(place, kind);
+        let spoiled = SPOILED.take();
+        if spoiled >= PATIENCE && place.checked().map_or(Ok(true), raw::is_writable)? {
+            return begin_transaction(place, kind, Kind::LockedRead);
         }
-        *kind = Kind::Read { reading: Reading::begin(place)?, spoiled };
+        *kind = Kind::Read { reading: Reading::begin(place.checked()?)?, spoiled };
         Ok(())
     })
 }
@@ -133,8 +138,15 @@ extern "C" fn twz_block_end(reason: c_int) -> c_int {
 }
 
 fn end(kind: Kind, status: c_int) -> Result<()> {
+    let end_level = |level| raw::with_current(|tx| tx.end(level, status == OK)).map(|it| it == Ending::Again);
     let runs_again = match kind {
-        Kind::Transaction(level) => raw::with_current(|tx| tx.end(level, status == OK))? == Ending::Again,
+        Kind::Transaction(level) => end_level(level)?,
+        Kind::LockedRead(level) => {
+            // It may still hold its locks, so the next run must be a transaction too.
+            let runs_again = end_level(level)?;
+            SPOILED.set(if runs_again { PATIENCE } else { 0 });
+            runs_again
+        }
         Kind::Read { reading, spoiled } if !reading.is_valid() => {
             SPOILED.set(spoiled.saturating_add(1));
             true
@@ -151,7 +163,7 @@ fn end(kind: Kind, status: c_int) -> Result<()> {
 #[unsafe(no_mangle)]
 extern "C" fn twz_block_cancel() {
     let Some(block) = with_blocks(Vec::pop) else { return };
-    if let Kind::Transaction(level) = block.kind {
+    if let Kind::Transaction(level) | Kind::LockedRead(level) = block.kind {
         raw::with_current(|tx| tx.cancel(level));
     }
     block.created.into_iter().for_each(object::close);

@@ -30,9 +30,9 @@ pub fn hand_over(object: Object<Untyped>) -> *mut c_void {
     base.cast()
 }
 
-/// Drops the handle that has this base, if it is still open.
-pub fn close(base: usize) {
-    let handle = handles().remove(&base);
+/// Drops C's handle to the same mapping too, if it is still open.
+pub fn close(object: Object<Untyped>) {
+    let handle = handles().remove(&object.as_ptr().addr());
     drop(handle);
 }
 

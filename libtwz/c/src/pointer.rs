@@ -3,9 +3,9 @@
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::ptr::{from_ref, null_mut, with_exposed_provenance, with_exposed_provenance_mut};
 
-use libtwz::Error;
 use libtwz::abi::{self, ObjectId};
 use libtwz::object::{Resolver, Target};
+use libtwz::{Error, Tx};
 
 use crate::argument::{self, Initial, Opaque, Place, Text, Type, fits, required};
 use crate::block::{atomically, noting_failure};
@@ -97,17 +97,29 @@ extern "C" fn twz_ptr_bind(pointer: Place, target: Option<&Wanted>, kind: Option
     })
 }
 
+fn retarget(tx: &Tx, place: Place, index: u32, target: Option<&Wanted>) -> Result<()> {
+    if index == 0 {
+        return Err(Failure::new(
+            INVALID,
+            "the pointer is null or stays in its object, so it has no FOT entry",
+        ));
+    }
+    Ok(tx.retarget(place.checked()?, index, required(target, "target")?.target()?)?)
+}
+
 #[unsafe(no_mangle)]
-extern "C" fn twz_fot_retarget(place: Place, index: u32, target: Option<&Wanted>) -> c_int {
+extern "C" fn twz_ptr_retarget(pointer: Place, target: Option<&Wanted>) -> c_int {
     code(|| {
-        atomically(place, |tx| match index {
-            0 => Err(Failure::new(
-                INVALID,
-                "the pointer is null or stays in its object, so it has no FOT entry",
-            )),
-            _ => Ok(tx.retarget(place.checked()?, index, required(target, "target")?.target()?)?),
+        atomically(pointer, |tx| {
+            tx.claim(pointer.checked()?)?;
+            retarget(tx, pointer, pointer.pointer()?.fot_index().unwrap_or(0), target)
         })
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_fot_retarget(place: Place, index: u32, target: Option<&Wanted>) -> c_int {
+    code(|| atomically(place, |tx| retarget(tx, place, index, target)))
 }
 
 type Resolve = extern "C" fn(*const c_char, &mut ObjectId, *mut c_void) -> c_int;

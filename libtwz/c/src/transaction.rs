@@ -52,7 +52,7 @@ extern "C" fn twz_tx_create(place: Place, kind: Option<&Type>, initial: Initial)
             let base = required(kind, "type")?.describe()?;
             let object =
                 tx.create_by(place.checked()?, |builder| builder.create_with(&base, filler(&base, initial)))?;
-            own(object.as_ptr().addr());
+            own(object.clone());
             Ok(hand_over(object))
         })
     })

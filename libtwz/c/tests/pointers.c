@@ -66,7 +66,9 @@ TEST(retargeting_reaches_a_process_that_has_the_old_target_cached) {
     EQUAL(ptr_lea(list->other)->count, 2);
 
     target.protection = TWZ_READ;
-    EQUAL(ptr_retarget(list->other, &target), 0);
+    int evaluations = 0;
+    EQUAL(ptr_retarget(list[evaluations++].other, &target), 0);
+    EQUAL(evaluations, 1);
     EQUAL(push(ptr_lea(list->other), 1), TWZ_READ_ONLY);
 }
 

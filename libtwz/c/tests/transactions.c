@@ -187,3 +187,29 @@ TEST(a_threads_destructor_can_run_a_transaction) {
     EQUAL(pthread_join(thread, NULL), 0);
     EQUAL(list->count, 2);
 }
+
+TEST(a_read_that_took_the_lock_and_ran_again_lets_go_of_it) {
+    struct list *list = new_list(0), *other = new_list(0);
+    int runs = 0, status, inner = 0;
+    READ_BEGIN(list) {
+        // After eight spoiled runs it is a transaction, which then comes to an object that another has changed.
+        if (++runs <= 8)
+            EXITS(CHILD(EQUAL(push(list, runs) | push(other, runs), 0)), 0);
+        else
+            READ_BEGIN(other) {} READ_END(inner);
+    } READ_END(status);
+    CHECK(status == 0 && inner == 0 && runs == 10);
+    EXITS(CHILD(alarm(20); EQUAL(push(list, 0) | push(other, 0), 0)), 0);
+}
+
+TEST(a_rollback_closes_no_other_object_in_place_of_one_that_was_closed_already) {
+    struct list *list = new_list(0), *later = NULL;
+    int status;
+    TX_BEGIN(list) {
+        EQUAL(twz_close(TX_CREATE(list, &list_type, NULL)), 0);
+        later = new_list(7);
+        TX_ABORT();
+    } TX_END(status);
+    EQUAL(status, TWZ_ABORTED);
+    EQUAL(twz_close(later), 0);
+}
