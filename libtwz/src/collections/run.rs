@@ -7,6 +7,7 @@
 use core::alloc::Layout;
 use core::cell::RefCell;
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 use core::ops::Range;
 use core::ptr::{self, from_ref, with_exposed_provenance, with_exposed_provenance_mut};
 use std::vec::Vec;
@@ -149,20 +150,26 @@ impl<'a, T: Invariant> Run<'a, T> {
     ///
     /// Ownership may be nested to any depth, as in a list of boxes, so only the outermost call does the work, and
     /// the others leave it a note. An owner frees its run before it calls this, so a cycle ends in a double free.
+    ///
+    /// A program's own release function may change other collections. Each such change is a savepoint, and does its
+    /// own work: a note could outlast the values, the savepoint or the mapping that it is about.
     pub fn release(self, tx: &Tx) -> Result<()> {
         if !T::OWNS || self.count == 0 {
             return Ok(());
         }
         let mut next = Note { address: self.address, count: self.count, release: Self::release_now };
-        if NOTES.with_borrow_mut(|notes| notes.as_mut().map(|notes| notes.push(next))).is_some() {
+        let scope = (tx.depth(), self.address / OBJECT_SIZE as usize);
+        let leave_note = |notes: &mut Option<ManuallyDrop<Notes>>| {
+            notes.as_mut().filter(|notes| notes.scope == scope).map(|notes| notes.list.push(next))
+        };
+        if NOTES.with_borrow_mut(leave_note).is_some() {
             return Ok(());
         }
-        NOTES.set(Some(Vec::new()));
-        let _outermost = Outermost;
+        let _outermost = Outermost(NOTES.replace(Some(ManuallyDrop::new(Notes { scope, list: Vec::new() }))));
         loop {
-            // SAFETY: the note was made from a run that this one owns, and so is in the same object.
+            // SAFETY: the note was made from a run in the same slot as this one, which keeps it mapped.
             unsafe { (next.release)(tx, next.address, next.count)? };
-            match NOTES.with_borrow_mut(|notes| notes.as_mut()?.pop()) {
+            match NOTES.with_borrow_mut(|notes| notes.as_mut()?.list.pop()) {
                 Some(note) => next = note,
                 None => return Ok(()),
             }
@@ -185,17 +192,24 @@ struct Note {
     release: unsafe fn(&Tx, usize, usize) -> Result<()>,
 }
 
-std::thread_local! {
-    /// A list while [`Run::release`] is at work on this thread.
-    static NOTES: RefCell<Option<Vec<Note>>> = const { RefCell::new(None) };
+struct Notes {
+    /// The transaction's depth and the slot of the call that reads them.
+    scope: (u32, usize),
+    list: Vec<Note>,
 }
 
-/// Ends the list of notes, however the release ends.
-struct Outermost;
+std::thread_local! {
+    /// A list while [`Run::release`] is at work on this thread. It has no destructor, so that the program's own may
+    /// free collections while the thread ends.
+    static NOTES: RefCell<Option<ManuallyDrop<Notes>>> = const { RefCell::new(None) };
+}
+
+/// Ends a list of notes, however the release ends, and brings back the one that it interrupted.
+struct Outermost(Option<ManuallyDrop<Notes>>);
 
 impl Drop for Outermost {
     fn drop(&mut self) {
-        NOTES.set(None);
+        drop(NOTES.replace(self.0.take()).map(ManuallyDrop::into_inner));
     }
 }
 

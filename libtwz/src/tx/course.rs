@@ -70,6 +70,12 @@ impl Tx {
         self.depth.get() != 0
     }
 
+    /// How many levels have begun and not ended.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn depth(&self) -> u32 {
+        self.depth.get()
+    }
+
     #[inline]
     pub(super) fn is_nested(&self) -> bool {
         self.depth.get() > 1

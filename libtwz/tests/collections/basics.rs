@@ -214,3 +214,60 @@ fn each_map_has_a_seed_of_its_own() {
     });
     assert_ne!(orders[0], orders[1]);
 }
+
+#[test]
+fn a_release_function_may_change_other_collections() {
+    #[derive(Default, Invariant, BaseType)]
+    #[repr(C)]
+    struct Root {
+        names: IVec<IString>,
+        hook: IBox<Hook>,
+    }
+
+    #[derive(Default, Invariant)]
+    #[twz(release = rename)]
+    #[repr(C)]
+    struct Hook(IPtr<Root>);
+
+    fn rename(hook: &Hook, tx: &libtwz::Tx) -> libtwz::Result<()> {
+        let names = &hook.0.load()?.unwrap().names;
+        names.pop(tx)?;
+        names.push(tx, "new")?;
+        assert_eq!(tx.nested(|tx| names.clear(tx).and(Err::<(), _>(Error::Aborted))), Err(Error::Aborted));
+        Ok(())
+    }
+
+    let root = create(Root::default());
+    root.tx(|tx| {
+        root.names.extend(tx, ["kept", "old"])?;
+        root.hook.set(tx, Hook::default())?.0.store(tx, &root)
+    })
+    .unwrap();
+    root.tx(|tx| root.hook.clear(tx)).unwrap();
+    assert_eq!((root.names.to_vec().unwrap(), allocated(&root)), (vec!["kept".into(), "new".into()], 3));
+    root.tx(|tx| root.names.clear(tx)).unwrap();
+    assert_eq!(allocated(&root), 0);
+}
+
+#[test]
+fn a_threads_destructor_can_free_a_collection() {
+    struct AtExit(Box<dyn Fn()>);
+
+    impl Drop for AtExit {
+        fn drop(&mut self) {
+            self.0();
+        }
+    }
+
+    thread_local!(static AT_EXIT: std::cell::Cell<Option<AtExit>> = const { std::cell::Cell::new(None) });
+
+    let root = object!(names: IVec<IString>);
+    let own = root.clone();
+    let work = move || own.tx(|tx| own.names.push(tx, "name").and(own.names.clear(tx))).unwrap();
+    let thread = std::thread::spawn(move || {
+        AT_EXIT.set(Some(AtExit(Box::new(work.clone()))));
+        work();
+    });
+    thread.join().unwrap();
+    assert_eq!(allocated(&root), 0);
+}

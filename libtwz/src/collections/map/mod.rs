@@ -34,7 +34,7 @@ struct Entry<K, V> {
 
 /// A hash map in an object. [`Key`] lists the types that `K` can be.
 ///
-/// A value stays in its place until its key is removed, so an `IPtr` may point at it.
+/// A key's value has the same place until the key is removed, so an `IPtr` may point at it.
 #[repr(C)]
 pub struct IMap<K, V> {
     header: Cell<Header>,
