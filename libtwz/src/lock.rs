@@ -106,7 +106,7 @@ impl Lock {
         Self(AtomicU64::new(0))
     }
 
-    /// Takes the lock for the calling thread, whose token is `token`.
+    /// Takes the lock for the calling thread, whose token is `token`, and which must not hold it already.
     #[inline]
     pub fn lock(&self, token: Token) -> Guard<'_> {
         loop {
@@ -117,13 +117,13 @@ impl Lock {
         }
     }
 
-    /// Takes the lock unless a live thread has it.
+    /// Takes the lock unless a live thread has it, be that the caller.
     #[inline]
     pub fn try_lock(&self, token: Token) -> Option<Guard<'_>> {
-        self.lock_until(token, 0).ok()
+        if self.is_held_by(token) { None } else { self.lock_until(token, 0).ok() }
     }
 
-    /// Takes the lock, or fails with `TimedOut` if a live thread still has it at `deadline`.
+    /// As [`Self::lock`], but fails with `TimedOut` if a live thread still has it at `deadline`.
     #[inline]
     pub fn lock_until(&self, token: Token, deadline: u64) -> Result<Guard<'_>> {
         let is_taken = self.0.compare_exchange(0, token.0, Acquire, Relaxed).is_err();

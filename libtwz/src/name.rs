@@ -16,8 +16,10 @@ use crate::backend::hosted;
 use crate::sys;
 
 /// The number of the call behind [`lookup`]: `rdi` is the path, and `rsi` is where the ID goes.
+#[doc(hidden)]
 pub const LOOKUP_CALL: u64 = 0x7477_0001;
 /// The number of the call behind [`link`]: `rdi` is the path, and `rsi` points at the ID.
+#[doc(hidden)]
 pub const LINK_CALL: u64 = 0x7477_0002;
 /// Linux's `unlink`.
 const UNLINK_CALL: u64 = 87;

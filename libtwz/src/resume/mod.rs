@@ -31,13 +31,24 @@ static PROGRAM_PATH: OnceLock<PathBuf> = OnceLock::new();
 /// Declares the function that runs in place of `main` when the program is resumed.
 ///
 /// It takes the [`PersistentView`], and returns what `main` may.
+///
+/// ```no_run
+/// libtwz::resume_entry!(|view| view.finish());
+/// ```
+///
+/// The argument is ordinary safe code:
+///
+/// ```compile_fail,E0133
+/// libtwz::resume_entry!(|view| view.address(0).unwrap().write(1));
+/// ```
 #[macro_export]
 macro_rules! resume_entry {
     ($function:expr) => {
         const _: () = {
             extern "C" fn before_main() {
+                let entry: fn($crate::resume::PersistentView) -> _ = $function;
                 // SAFETY: no other thread runs before `main`.
-                unsafe { $crate::resume::enter($function) }
+                unsafe { $crate::resume::enter(entry) }
             }
             #[used]
             #[unsafe(link_section = ".init_array")]

@@ -147,3 +147,13 @@ fn a_killed_worker_loses_no_job_and_adds_none() {
     });
     assert!(office.jobs.is_empty());
 }
+
+#[test]
+fn a_locks_holder_cannot_take_it_again_by_trying() {
+    libtwz::backend::private();
+    let (lock, token) = (libtwz::lock::Lock::new(), libtwz::lock::Token::cached().unwrap());
+    let held = lock.lock(token);
+    assert!(lock.try_lock(token).is_none());
+    drop(held);
+    assert!(lock.try_lock(token).is_some_and(|guard| !guard.holder_died));
+}
