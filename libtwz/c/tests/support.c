@@ -10,6 +10,11 @@ __attribute__((constructor)) static void use_private_objects(void) {
     OK(putenv(objects));
 }
 
+// The command line links only if the table of roles has an entry.
+ROLE(nothing) {
+    return 0;
+}
+
 bool same_id(twz_id first, twz_id second) {
     return first.low == second.low && first.high == second.high;
 }
