@@ -14,12 +14,14 @@ use std::{env, eprintln, panic};
 
 use licorice_abi::{ObjectId, Protection};
 
-use self::entries::Entries;
 use crate::backend::hosted;
 use crate::{BaseType, Object};
 
 #[doc(hidden)]
-pub use self::folder::{FOLDER, PROGRAM};
+pub use self::{
+    entries::Entries,
+    folder::{FOLDER, PROGRAM},
+};
 
 /// In the environment of a program that is being resumed: the name of its view.
 #[doc(hidden)]

@@ -12,7 +12,7 @@ pub enum Action {
     Fence,
 }
 
-/// A call that does both is two sites.
+/// A wrapper that does both is two sites. `object_sync` is one: its caller cannot have the flush without the fence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Site {
     pub file: &'static str,
@@ -27,7 +27,7 @@ impl Site {
         let (locations, action) = match *event {
             Event::Store { .. } => ([None, None], Action::Flush),
             Event::Flush { origin, .. } => ([Some(origin.site), origin.sync], Action::Flush),
-            Event::Fence { origin, .. } => ([Some(origin.site), origin.sync], Action::Fence),
+            Event::Fence { origin, .. } => ([Some(origin.site), None], Action::Fence),
         };
         let site = move |at: &'static Location<'_>| Self {
             file: at.file(),

@@ -14,18 +14,18 @@ use crate::site::{Action, Site};
 
 type Primitives = &'static [(&'static str, Action)];
 
-const OF_PROGRAMS: Primitives = &[
-    ("persist", Action::Flush),
-    ("barrier", Action::Fence),
-    ("object_sync", Action::Flush),
-    ("object_sync", Action::Fence),
-];
+const OF_PROGRAMS: Primitives =
+    &[("persist", Action::Flush), ("barrier", Action::Fence), ("object_sync", Action::Flush)];
 /// The dot tells a method from the function `fence` of `core`.
 const OF_THE_STORE: Primitives = &[(".flush", Action::Flush), (".fence", Action::Fence)];
 
 /// The code that is held to account.
-const CRATES: [(&str, Primitives); 3] =
-    [("kernel/store/src", OF_THE_STORE), ("libtwz/src", OF_PROGRAMS), ("twix/shared/src", OF_PROGRAMS)];
+const CRATES: [(&str, Primitives); 4] = [
+    ("kernel/store/src", OF_THE_STORE),
+    ("libtwz/src", OF_PROGRAMS),
+    ("twix/shared/src", OF_PROGRAMS),
+    ("tools/bundle/src", OF_PROGRAMS),
+];
 /// What implements the primitives.
 const EXEMPT: [&str; 2] = ["libtwz/src/backend", "libtwz/src/durable.rs"];
 

@@ -8,16 +8,17 @@ mod counter;
 mod files;
 mod objects;
 mod paths;
+mod resume;
 mod store;
 mod transactions;
 
 /// Cheap scenarios come first, since a dropped site is looked for in this order.
 const LISTS: &[&[Scenario]] = &[
-    // One list a line, so that additions merge.
     counter::SCENARIOS,
     store::SCENARIOS,
     transactions::SCENARIOS,
     objects::SCENARIOS,
+    resume::SCENARIOS,
     collections::SCENARIOS,
     transactions::LARGE,
     files::names::SCENARIOS,

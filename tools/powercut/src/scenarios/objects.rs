@@ -12,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("libtwz/create", create).frames(64),
     Scenario::new("libtwz/fot", fot).frames(64),
     Scenario::new("libtwz/ties", ties).frames(64),
+    Scenario::new("libtwz/release", release).frames(64),
     Scenario::new("libtwz/group", |script| group(script, [0, 1, 2], false)).frames(64),
     Scenario::new("libtwz/group-reversed", |script| group(script, [2, 1, 0], false)).frames(64),
     Scenario::new("libtwz/group-moving-on", |script| group(script, [1, 0, 2], true)).frames(64),
@@ -104,6 +105,18 @@ fn ties(script: Script<'_>) -> Result<()> {
     steps.atomic(observe(id)?, || aborted(|tx| create(tx, 1).map(drop)))?;
     commit(&mut steps, |tx| create(tx, 1)?.balance.set(tx, 6))?;
     commit(&mut steps, |tx| root.others[0].clear(tx).and(tx.release(&*root, first)))
+}
+
+/// Whoever finishes a killed release must not end the object while a cut could still bring its pointer back.
+fn release(script: Script<'_>) -> Result<()> {
+    let root = stored::<Account>()?;
+    let child = root.tx(|tx| {
+        let child = tx.create(&root, account(5))?;
+        root.others[0].store(tx, &child).map(|()| child.id())
+    })?;
+    let id = root.id();
+    let mut steps = script.start(observe(id)?, move || observe(id));
+    commit(&mut steps, |tx| root.others[0].clear(tx).and(tx.release(&root, child)))
 }
 
 /// Transactions in three persistent objects and a volatile one, which recover in `order`.
