@@ -21,10 +21,10 @@ pub(super) fn extent(region: Region) -> Result<Span> {
     if is_sound { Ok(Span::new(start, length)) } else { Err(Error::CorruptHeap) }
 }
 
-/// The heap's length below its checksum.
+/// The heap's length below its checksum. Zeros are not a valid word, or damage could pass for an empty heap.
 #[inline]
-pub(super) fn length_word(length: u64) -> u64 {
-    mix(0, length) << 32 | length
+pub(crate) fn length_word(length: u64) -> u64 {
+    mix(1, length) << 32 | length
 }
 
 pub(super) struct Draft {

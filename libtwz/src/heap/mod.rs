@@ -12,7 +12,8 @@ mod draft;
 use block::{AFTER_FREE, Block, DOOMED, GRAIN, HEADER, SMALLEST, USED};
 pub use check::Usage;
 pub(crate) use check::check;
-use draft::{Draft, extent, length_word};
+pub(crate) use draft::length_word;
+use draft::{Draft, extent};
 
 use crate::object::layout::{BIN_MAP, DATA_END, HEAP_LENGTH};
 use crate::object::region::{Region, Span};

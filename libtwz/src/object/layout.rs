@@ -115,6 +115,7 @@ impl Description {
     /// Makes an object of zeros a typed one. The magic comes last.
     pub(crate) fn write(&self, region: Region) {
         (NAME..).zip(self.type_name).for_each(|(offset, byte)| region.byte(offset).store(byte, Relaxed));
+        region.word(HEAP_LENGTH).store(crate::heap::length_word(0), Relaxed);
         let words = [MAGIC, FORMAT, self.type_id, self.type_version, self.base_size, self.checksum()];
         for (index, word) in words.into_iter().enumerate().rev() {
             region.word(METADATA + 8 * index as u64).store(word, Release);

@@ -82,6 +82,14 @@ fn a_damaged_heap_is_refused_and_not_made_worse() {
 }
 
 #[test]
+fn a_heap_whose_length_was_wiped_does_not_pass_for_an_empty_one() {
+    let list = node(1);
+    list.next.alloc(Node::new(2)).unwrap();
+    word(&list, TOP_PAGE + 0x208).store(0, Relaxed);
+    assert_eq!([list.check().err(), list.tx(|tx| list.push(tx, 3)).err()], [Some(Error::CorruptHeap); 2]);
+}
+
+#[test]
 fn an_object_opens_with_one_damaged_head_but_not_with_two() {
     let list = node(1);
     word(&list, HEADS[1]).store(1, Relaxed);

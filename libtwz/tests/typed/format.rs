@@ -67,7 +67,7 @@ fn the_heap_is_the_documented_one() {
     list.tx(|tx| tx.free(large)).unwrap();
     assert_eq!(words(&list, 0x1018), [header(0x1018, 416), 0]);
     assert_eq!(words(&list, 0x11b0), [416, header(0x11b8, 32 | 3), 2]);
-    assert_eq!(words(&list, TOP_PAGE + 0x208), [header(0, 448), 1 << 15]);
+    assert_eq!(words(&list, TOP_PAGE + 0x208), [mix(1, 448) << 32 | 448, 1 << 15]);
     assert_eq!(words(&list, TOP_PAGE + 0x218 + 8 * 15), [0x1018]);
 }
 
