@@ -55,7 +55,13 @@ impl Toolchain {
 
     /// `cargo SUBCOMMAND`, set up for `target`. The caller selects the packages.
     pub fn cargo(&self, target: Target, subcommand: &str) -> Result<Command> {
-        self.cargo_with(target, subcommand, (target == Target::Guest).then_some(BELOW_PROGRAMS))
+        let mut cargo =
+            self.cargo_with(target, subcommand, (target == Target::Guest).then_some(BELOW_PROGRAMS))?;
+        if target == Target::Guest {
+            // Each program would optimise Rust's library again, which takes longer than compiling the program.
+            cargo.env("CARGO_PROFILE_RELEASE_LTO", "false");
+        }
+        Ok(cargo)
     }
 
     /// `cargo SUBCOMMAND`, set up for a guest program of the user's.
