@@ -116,7 +116,7 @@ impl Tree {
         for (path, node) in &tree.0 {
             let names = tree.0.values().filter(|other| *other == node).count() as u64;
             let (links, expected) =
-                (fs::symlink_metadata(path)?.nlink(), if *node == Node::Folder { 2 } else { names });
+                (fs::symlink_metadata(path)?.nlink(), if *node == Node::Folder { 1 } else { names });
             if links != expected {
                 return Err(format!("{path} counts {links} links, not {expected}").into());
             }
