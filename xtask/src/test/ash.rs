@@ -20,7 +20,7 @@ const LIST: &str = "expected-failures";
 /// The suite's folder for tests that start tens of thousands of processes.
 const SLOW: &str = "ash-z_slow/";
 
-/// The slow tests and the rest, each for a machine of their own.
+/// The slow tests, those that sleep and the rest, each for a machine of their own.
 pub fn suites(programs: &Programs, filter: &Filter, report: &Report) -> Result<Vec<Suite>> {
     if filter.within(PART).is_none() {
         return Ok(Vec::new());
@@ -41,11 +41,20 @@ pub fn suites(programs: &Programs, filter: &Filter, report: &Report) -> Result<V
         ..Suite::default()
     };
     let whole = whole.select(programs, filter)?;
-    let (slow, quick) = whole.tests.iter().cloned().partition(|test| test.starts_with(SLOW));
+    let (slow, rest): (_, Vec<String>) = whole.tests.iter().cloned().partition(|test| test.starts_with(SLOW));
+    let (timed, quick) = rest.into_iter().partition(|test| sleeps(programs, test));
+    let rest = Suite { runner_flags: "--no-leak-check --timeout 40", ..whole.clone() };
     Ok(vec![
-        Suite { tests: slow, runner_flags: "--no-leak-check --timeout 800", ..whole.clone() },
-        Suite { tests: quick, runner_flags: "--no-leak-check --timeout 40", ..whole },
+        Suite { tests: slow, runner_flags: "--no-leak-check --timeout 800", ..whole },
+        Suite { tests: quick, ..rest.clone() },
+        // These order their processes by naps as short as 0.1 s. On the host's clock, a busy host reorders them.
+        Suite { tests: timed, machine: Some("--icount"), ..rest },
     ])
+}
+
+fn sleeps(programs: &Programs, test: &str) -> bool {
+    fs::read(programs.path(FOLDER).join(test))
+        .is_ok_and(|script| String::from_utf8_lossy(&script).contains("sleep "))
 }
 
 /// Puts the driver and the suite among the programs, with what the suite's run-all would add.
