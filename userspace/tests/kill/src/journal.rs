@@ -19,10 +19,12 @@ impl Work for Journal {
         if let Some(old) = volumes.iter().find(|&&volume| volume + 1 < last) {
             return Err(format!("volume {old} was deleted before {last} began, and is back").into());
         }
-        if last > 0 && whole_records(last - 1)? != VOLUME_RECORDS {
+        let records = whole_records(last)?;
+        // The step that follows a full volume begins by deleting the one before it.
+        let was_deleted = records == VOLUME_RECORDS && volumes.len() == 1;
+        if last > 0 && !was_deleted && whole_records(last - 1)? != VOLUME_RECORDS {
             return Err(format!("volume {} has lost records", last - 1).into());
         }
-        let records = whole_records(last)?;
         File::options().write(true).open(last.to_string())?.set_len(records * RECORD_BYTES as u64)?;
         Ok((Self, last * VOLUME_RECORDS + records))
     }
