@@ -143,7 +143,7 @@ fn mutate(options: &Sweep, wanted: &str, verbose: bool) -> Result<()> {
     }
     let sites = verdicts.len() + unreached.len();
     ensure!(sites > 0, "no site was found to drop");
-    println!("{caught} of {sites} sites were missed when dropped");
+    println!("{caught} of {sites} sites were caught when dropped");
     if caught < sites {
         bail!("each of the others needs a scenario that misses it, or is redundant and should go");
     }
