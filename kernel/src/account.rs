@@ -50,7 +50,7 @@ pub struct Payer {
 const MODEST_FRAMES: usize = 512;
 
 /// How many frames are "the last of memory". Half of them are for the root context alone.
-fn last_frames() -> usize {
+pub fn last_frames() -> usize {
     (pools::total_frames() / 16).min(16_384)
 }
 
@@ -62,6 +62,10 @@ impl Usage {
     /// Lets the view have the last of memory, whatever it has taken.
     pub fn exempt(&self) {
         self.0.store(i64::MIN / 2, Relaxed);
+    }
+
+    fn is_exempt(&self) -> bool {
+        self.0.load(Relaxed) < i64::MIN / 4
     }
 }
 
@@ -79,7 +83,7 @@ impl Payer {
 
     fn is_refused(&self) -> bool {
         self.is_greedy() && self.is_short()
-            || self.account.is_some() && pools::spare_frames() < last_frames() / 2
+            || self.account.is_some() && pools::spare_frames() < last_frames() / 2 && !self.usage.is_exempt()
     }
 
     /// Counts more frames, unless that passes the account's limit.
@@ -182,6 +186,11 @@ fn ask(question: impl FnOnce(&Payer) -> bool) -> bool {
 /// Whether what runs on this CPU should get no more memory.
 pub fn is_refused() -> bool {
     ask(Payer::is_refused)
+}
+
+/// Whether init or the pager runs on this CPU. Neither may be made to wait for memory.
+pub fn is_exempt() -> bool {
+    ask(|payer| payer.usage.is_exempt())
 }
 
 /// Whether what runs on this CPU should get no more memory for anything that may outlast it.

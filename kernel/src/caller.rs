@@ -10,7 +10,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::context::Context;
 use crate::memory::{UserAddress, mapped};
-use crate::object::{self, Access, Object, Page, pieces};
+use crate::object::{self, Access, Object, Page, Role, pieces};
+use crate::pager::{self, Unavailable};
 use crate::thread::Thread;
 use crate::view::View;
 
@@ -18,12 +19,27 @@ pub struct Caller<'a> {
     pub thread: &'a Thread,
     view: Arc<Object>,
     context: Arc<Object>,
+    waits_for_disk: bool,
 }
 
 impl<'a> Caller<'a> {
     pub fn new(thread: &'a Thread) -> Self {
         let (view, context) = thread.whereabouts();
-        Self { thread, view, context }
+        Self { thread, view, context, waits_for_disk: true }
+    }
+
+    /// For a thread that cannot sleep now. Pages that only the disk has are out of its reach.
+    pub fn hurried(thread: &'a Thread) -> Self {
+        Self { waits_for_disk: false, ..Self::new(thread) }
+    }
+
+    #[inline]
+    fn attempt<R, E: From<Unavailable>>(&self, work: impl FnMut() -> Result<R, E>) -> Result<R, E> {
+        pager::attempt(Some(self.thread).filter(|_| self.waits_for_disk), work)
+    }
+
+    pub fn fault(&self, address: UserAddress, access: Protection) -> Result<(), Cause> {
+        self.attempt(|| self.view().fault(self.context(), address, access))
     }
 
     /// The caller as it is now, in a call that has let others run: they may have assigned it another context.
@@ -64,7 +80,7 @@ impl<'a> Caller<'a> {
     /// The object with this ID, if the caller may change its bytes.
     pub fn find_writable(&self, id: ObjectId) -> Result<Arc<Object>, Error> {
         let object = self.find_with(id, Protection::READ_WRITE)?;
-        if object.memory_limit().contains(Protection::WRITE) { Ok(object) } else { Err(Error::Denied) }
+        if matches!(object.role, Role::Data | Role::View(_)) { Ok(object) } else { Err(Error::Denied) }
     }
 
     /// The object with this ID, if the caller's context owns it.
@@ -95,9 +111,8 @@ impl<'a> Caller<'a> {
     /// The object and the offset at `address`, if the caller may use it for `access`.
     pub fn locate(&self, address: u64, access: Protection) -> Result<(Arc<Object>, u64), Error> {
         let address = UserAddress::new(address).ok_or(Error::BadAddress)?;
-        let object =
-            self.view().object_at(self.context(), address, access).map_err(|_: Cause| Error::BadAddress)?;
-        Ok((object, address.offset()))
+        let object = self.attempt(|| self.view().object_at(self.context(), address, access));
+        Ok((object.map_err(|_: Cause| Error::BadAddress)?, address.offset()))
     }
 
     /// Runs `work` on the page at `address`.
@@ -105,12 +120,16 @@ impl<'a> Caller<'a> {
         &self,
         address: u64,
         access: Protection,
-        work: impl FnOnce(Page<'_>) -> R,
+        mut work: impl FnMut(Page<'_>) -> R,
     ) -> Result<R, Error> {
         let (object, offset) = self.locate(address, access)?;
-        let outcome = object.with_page(offset, Access::like(access), work);
+        let outcome = self.attempt(|| object.with_page(offset, Access::like(access), &mut work));
         outcome.map_err(|error| {
-            if matches!(error, Error::OutOfMemory | Error::NoSpace) { error } else { Error::BadAddress }
+            if matches!(error, Error::OutOfMemory | Error::NoSpace | Error::Io) {
+                error
+            } else {
+                Error::BadAddress
+            }
         })
     }
 
@@ -123,7 +142,9 @@ impl<'a> Caller<'a> {
     fn read_pages(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
         pieces(address, buffer.len()).try_for_each(|(address, piece)| {
             let start = (address % PAGE_SIZE) as usize;
-            self.with_page(address, Protection::READ, |page| page.frame.read(start, &mut buffer[piece]))
+            self.with_page(address, Protection::READ, |page| {
+                page.frame.read(start, &mut buffer[piece.clone()])
+            })
         })
     }
 
@@ -146,7 +167,7 @@ impl<'a> Caller<'a> {
     fn write_pages(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
         pieces(address, bytes.len()).try_for_each(|(address, piece)| {
             let start = (address % PAGE_SIZE) as usize;
-            self.with_page(address, Protection::WRITE, |page| page.frame.write(start, &bytes[piece]))
+            self.with_page(address, Protection::WRITE, |page| page.frame.write(start, &bytes[piece.clone()]))
         })
     }
 

@@ -10,7 +10,7 @@ use crate::memory::{Logical, UserAddress};
 use crate::tally::Tally;
 use crate::thread::{Thread, scheduler};
 use crate::translation::shootdown;
-use crate::{channel, object, pause, profile, syscall};
+use crate::{channel, device, object, pause, profile, syscall};
 
 /// Handles an interrupt, which comes only when no lock is held.
 pub fn interrupt(interrupt: Interrupt) {
@@ -21,6 +21,8 @@ pub fn interrupt(interrupt: Interrupt) {
             pause::answer();
         }
         Interrupt::Serial(port) => channel::note_serial_input(port),
+        Interrupt::Iommu => device::report_blocked(),
+        Interrupt::Device(vector) => device::note_interrupt(vector),
     }
 }
 
@@ -28,6 +30,7 @@ pub fn from_user(thread: &Thread, event: Event, registers: &mut Registers) {
     Tally::Entries.add();
     thread.entered_from[0].store(registers.rip, Relaxed);
     thread.entered_from[1].store(registers.rbp, Relaxed);
+    object::make_room(thread);
     thread.take_assigned_context();
     match event {
         _ if thread.is_ending() => {}
@@ -67,7 +70,7 @@ pub fn from_user(thread: &Thread, event: Event, registers: &mut Registers) {
 }
 
 fn page_fault(caller: &Caller<'_>, address: u64, access: Protection) -> Result<(), Cause> {
-    caller.view().fault(caller.context(), UserAddress::new(address).ok_or(Cause::EmptySlot)?, access)
+    caller.fault(UserAddress::new(address).ok_or(Cause::EmptySlot)?, access)
 }
 
 /// A nested fault names only a logical address, to which several of the view's slots may lead. Any of them serves
@@ -76,7 +79,7 @@ fn nested_fault(caller: &Caller<'_>, logical: Logical, access: Protection) -> Re
     let view = caller.view();
     // If no slot leads there any more, it has just been invalidated.
     let Some((address, is_only)) = view.space().trace_back(logical, access) else { return Ok(()) };
-    match view.fault(caller.context(), address, access) {
+    match caller.fault(address, access) {
         Err(_) if !is_only => view.space().invalidate_logical(logical),
         outcome => outcome.map_err(|cause| (cause, address.get()))?,
     }

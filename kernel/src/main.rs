@@ -14,12 +14,14 @@ mod arch;
 mod caller;
 mod channel;
 mod context;
+mod device;
 mod entry;
 mod gate;
 mod loader;
 mod lock;
 mod memory;
 mod object;
+mod pager;
 mod pause;
 mod profile;
 mod random;
@@ -48,6 +50,7 @@ fn main(handover: &Handover) -> ! {
     apic::route_interrupts(machine);
     let translation = translation::init(&handover.options, gigabytes);
     channel::init();
+    device::init(machine, handover.options.iommu);
     smp::start_other_cpus(machine);
 
     let [smep, smap] = cpu::protections();

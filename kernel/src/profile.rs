@@ -46,7 +46,7 @@ fn collect_samples(thread: Option<&Thread>) {
 
 fn program_stack(thread: &Thread) -> Vec<[u64; 2]> {
     let (caller, [rip, frame]) =
-        (Caller::new(thread), thread.entered_from.each_ref().map(|word| word.load(Relaxed)));
+        (Caller::hurried(thread), thread.entered_from.each_ref().map(|word| word.load(Relaxed)));
     let frames = core::iter::successors(Some([frame, rip]), |&[frame, _]| caller.read(frame).ok());
     let with_code = |[_, address]: [u64; 2]| Some([address, caller.read(address).ok()?]);
     let mut stack: Vec<[u64; 2]> = frames.map_while(with_code).take(PROGRAM_DEPTH).collect();

@@ -10,7 +10,7 @@ use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 pub use licorice_abi::Medium;
-use licorice_abi::{Error, OBJECT_SIZE};
+use licorice_abi::{Advice, Error, OBJECT_SIZE};
 
 use crate::backend::hosted;
 use crate::sys::{self, Result};
@@ -49,10 +49,18 @@ pub fn barrier(medium: Medium) -> Result<()> {
         _ => {
             // A closure would report its own line.
             let site = Location::caller();
-            return hosted().map_or(Ok(()), |backend| backend.barrier(site));
+            return hosted().map_or_else(sys::store_barrier, |backend| backend.barrier(site));
         }
     }
     Ok(())
+}
+
+/// Makes all that this thread has passed to [`persist`] durable no later than any store that follows. On a disk it does
+/// not wait.
+#[inline]
+#[track_caller]
+pub fn order(medium: Medium) -> Result<()> {
+    if medium == Medium::Paged && hosted().is_none() { Ok(()) } else { barrier(medium) }
 }
 
 fn sync(addresses: Range<usize>, site: &'static Location<'static>) -> Result<()> {
@@ -61,7 +69,7 @@ fn sync(addresses: Range<usize>, site: &'static Location<'static>) -> Result<()>
     }
     let (slot, offset) = (addresses.start as u64 / OBJECT_SIZE, addresses.start as u64 % OBJECT_SIZE);
     let entry = View::own().entry(slot as u32).ok_or(Error::BadAddress)?;
-    sys::object_sync(entry.id, offset..offset + addresses.len() as u64)
+    sys::object_advise(entry.id, offset..offset + addresses.len() as u64, Advice::WriteFirst)
 }
 
 /// Writes cache lines back with the best instruction that the CPU has.

@@ -37,6 +37,7 @@
 //! | [`name`] | paths for objects |
 //! | [`mapping`], [`view`] | raw objects, and the slots that they are mapped in |
 //! | [`event`], [`lock`], [`stream`] | waiting and talking between processes |
+//! | [`device`] | PCI functions, for drivers |
 //! | `gate` | letting other contexts run a function of this program, and nothing else |
 //! | `resume` | starting a program again after a reboot |
 //! | [`log`] | the system log |
@@ -58,6 +59,7 @@ pub use licorice_abi as abi;
 pub mod backend;
 #[cfg(target_os = "linux")]
 pub mod collections;
+pub mod device;
 pub mod durable;
 mod error;
 pub mod event;

@@ -1,4 +1,4 @@
-//! Links init as a plain static executable in slot 0, below users' programs like the rest of the system.
+//! Links init, or the pager, as a plain static executable in slot 0, below users' programs like the rest of the system.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

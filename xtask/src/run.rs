@@ -15,7 +15,7 @@ use crate::contents::{Contents, split};
 use crate::host::blocking::Blocking;
 use crate::host::{progress, tools};
 use crate::machine::options::Accel;
-use crate::machine::{self, Get, Input, Job, NvmFlags, Output};
+use crate::machine::{self, Get, Input, Job, Output, StoreFlags};
 use crate::profile::{self, Profile};
 
 #[derive(clap::Args)]
@@ -33,13 +33,13 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
     #[command(flatten)]
-    nvm: NvmFlags,
+    store: StoreFlags,
     #[command(flatten)]
     machine: machine::Options,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut options = machine::Options { needs_nvm: args.nvm.is_chosen(), ..args.machine };
+    let mut options = machine::Options { needs_store: args.store.is_chosen(), ..args.machine };
     if options.verbose {
         progress::be_verbose();
     }
@@ -52,8 +52,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.contents.check(|size| options.check_room(size))?;
     args.get.iter().try_for_each(|get| check_destination(&get.host))?;
     match accel {
-        Accel::Bochs => args.nvm.forgo(),
-        _ => options.nvm = args.nvm.open()?.map(Arc::new),
+        Accel::Bochs => args.store.forgo(),
+        _ => options.store = args.store.open()?.map(Arc::new),
     }
     machine::prepare(&options, accel, tools::BUILD)?;
 

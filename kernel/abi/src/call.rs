@@ -63,6 +63,16 @@ numbered! {
         PowerOff = 66,
         SystemCollect = 67,
         SystemIdle = 68,
+        ObjectAdvise = 72,
+        StoreBarrier = 73,
+        PagerAppoint = 74,
+        PagerMount = 75,
+        PagerServe = 76,
+        DeviceList = 80,
+        DeviceAttach = 81,
+        DeviceDetach = 82,
+        DevicePin = 83,
+        DeviceUnpin = 84,
     }
 }
 
@@ -86,6 +96,7 @@ numbered! {
         Exists = 15,
         Io = 16,
         Aborted = 17,
+        Pinned = 18,
     }
 }
 
@@ -109,6 +120,7 @@ impl fmt::Display for Error {
             Self::Exists => "an object has that ID already",
             Self::Io => "the store cannot be read or written",
             Self::Aborted => "the code behind the gate ended without returning",
+            Self::Pinned => "a device has the pages pinned",
         })
     }
 }

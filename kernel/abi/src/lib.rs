@@ -54,14 +54,17 @@ macro_rules! records {
 
 mod call;
 mod context;
+mod device;
 mod id;
 mod object;
+pub mod pager;
 mod system;
 mod thread;
 mod view;
 
 pub use call::*;
 pub use context::*;
+pub use device::*;
 pub use id::*;
 pub use object::*;
 pub use system::*;

@@ -23,6 +23,8 @@ numbered! {
         Context = 3,
         /// A declared way into a view and a context. Only `GateCreate` makes one.
         Gate = 4,
+        /// A PCI function. The kernel makes one for each at boot.
+        Device = 5,
     }
 }
 
@@ -53,7 +55,7 @@ numbered! {
         Volatile = 0,
         /// By writing its cache line back.
         Nvm = 1,
-        /// By `ObjectSync`.
+        /// By `ObjectSync`, or by [`Advice::WriteFirst`] and then `StoreBarrier`.
         Paged = 2,
     }
 }
@@ -171,5 +173,17 @@ numbered! {
         AliasPrivate = 4,
         /// Gives each of its pages a frame of its own, so that no store to them can fail for lack of one.
         Allocate = 5,
+    }
+}
+
+numbered! {
+    /// What `ObjectAdvise` tells the pager about a range of a persistent object.
+    Advice {
+        /// It will be read soon.
+        Prefetch = 0,
+        /// It will not be used for a while. Its pages leave memory, unless they wait to be written.
+        Evict = 1,
+        /// What it holds now must be durable no later than any store that is made afterwards, to any object.
+        WriteFirst = 2,
     }
 }

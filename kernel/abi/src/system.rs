@@ -89,6 +89,19 @@ records! {
         pub faults: u64,
         /// How many times a CPU has left the guest, under `npt` or `ept`.
         pub exits: u64,
+        /// The [`crate::Medium`] of persistent objects. It says `Paged` before the pager has mounted the store.
+        pub store_medium: u64,
+        /// Those of the free frames that hold pages of the disk for now, and those of them that are newer than it.
+        pub cached_frames: u64,
+        pub dirty_frames: u64,
+        /// How many pages the pager has read and written, and how many times it has committed.
+        pub disk_reads: u64,
+        pub disk_writes: u64,
+        pub disk_commits: u64,
+        /// How many pages and commits have failed.
+        pub disk_errors: u64,
+        /// How many pagers there have been.
+        pub pagers: u64,
     }
 }
 

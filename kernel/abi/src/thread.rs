@@ -132,6 +132,8 @@ numbered! {
         OutOfMemory = 8,
         /// The page is a persistent object's, and the store is full.
         NoSpace = 9,
+        /// The page is on a disk that cannot be read, or too much waits for one that cannot be written.
+        Io = 10,
     }
 }
 

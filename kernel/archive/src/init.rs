@@ -73,7 +73,8 @@ impl<'a> Init<'a> {
         }
     }
 
-    fn check(file: &'a [u8], room: Range<u64>) -> Result<Self, &'static str> {
+    /// Checks any program of the same kind. Fails with what is wrong with it.
+    pub fn check(file: &'a [u8], room: Range<u64>) -> Result<Self, &'static str> {
         let header = file.get(..HEADER_SIZE).filter(|header| header.starts_with(b"\x7fELF"));
         let header = header.ok_or("is not an ELF file")?;
         if header[4..6] != [2, 1] || number(header, 16, 2) != EXECUTABLE || number(header, 18, 2) != X86_64 {

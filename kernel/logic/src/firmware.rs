@@ -1,5 +1,5 @@
-//! Decodes the firmware data that the `acpi` crate does not: memory nodes, persistent memory, the power-off value
-//! and the date.
+//! Decodes the firmware data that the `acpi` crate does not: memory nodes, persistent memory, PCI, IOMMUs, the
+//! power-off value and the date.
 
 use core::ops::Range;
 
@@ -58,6 +58,18 @@ pub fn persistent_memory(table: &[u8]) -> impl Iterator<Item = Range<u64>> {
     })
 }
 
+/// From a whole MCFG table: where bus zero of the first segment has its configuration space, and the last bus.
+pub fn pci_configuration(table: &[u8]) -> Option<(u64, u8)> {
+    let entry = table.get(44..)?.as_chunks::<16>().0.iter().find(|entry| entry[8..11] == [0; 3])?;
+    Some((number(entry, 0, 8)?, entry[11]))
+}
+
+/// Where the registers of the first segment's IOMMUs are, from a whole DMA remapping table (DMAR).
+pub fn remapping_units(table: &[u8]) -> impl Iterator<Item = u64> {
+    let is_unit = |entry: &&[u8]| number(entry, 0, 2) == Some(0) && number(entry, 6, 2) == Some(0);
+    entries(table, 48, 2).filter(is_unit).filter_map(|entry| number(entry, 8, 8))
+}
+
 /// The sleep type that powers the machine off: the first element of the DSDT's `_S5_` package, of which the
 /// control register takes three bits.
 pub fn power_off_sleep_type(aml: &[u8]) -> Option<u8> {
@@ -104,6 +116,18 @@ mod tests {
         table[152 + 16..][..16].copy_from_slice(&PERSISTENT_MEMORY);
         assert!(persistent_memory(&table).eq(core::iter::once(4 << 30..5 << 30)));
         assert!((0..table.len()).all(|length| persistent_memory(&table[..length]).count() == 0));
+    }
+
+    #[test]
+    fn the_mcfg_and_the_dmar_give_the_first_segment_and_survive_being_cut() {
+        let mut mcfg = vec![0; 44 + 32];
+        (mcfg[44 + 8], mcfg[60 + 3], mcfg[60 + 11]) = (1, 0xb0, 255);
+        assert_eq!(pci_configuration(&mcfg), Some((0xb000_0000, 255)));
+        assert!((0..mcfg.len()).all(|length| pci_configuration(&mcfg[..length]).is_none()));
+        let mut dmar = vec![0; 48 + 32];
+        (dmar[48], dmar[48 + 2], dmar[64 + 2], dmar[64 + 11]) = (1, 16, 16, 0xfe);
+        assert!(remapping_units(&dmar).eq([0xfe00_0000]));
+        assert!((0..dmar.len()).all(|length| remapping_units(&dmar[..length]).count() == 0));
     }
 
     #[test]

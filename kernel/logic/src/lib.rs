@@ -7,6 +7,7 @@ extern crate alloc;
 
 pub mod bitmap;
 pub mod firmware;
+pub mod frame_set;
 pub mod logical_slots;
 pub mod memory_types;
 pub mod options;

@@ -15,6 +15,17 @@ pub enum StoreUse {
     Required,
     /// Leave it alone.
     None,
+    /// Leave it alone, and keep the store on the pager's disk.
+    Disk,
+}
+
+/// What to do about an IOMMU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IommuUse {
+    #[default]
+    Auto,
+    Required,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,8 +34,10 @@ pub struct Options {
     pub translation: Option<Translation>,
     /// `logical_slots=N`: use no more than this.
     pub logical_slots: Option<u32>,
-    /// `store=auto|required|none`.
+    /// `store=auto|required|none|disk`.
     pub store: StoreUse,
+    /// `iommu=auto|required|none`.
+    pub iommu: IommuUse,
     /// `panic=test`: panic during boot, to show the backtrace.
     pub test_panic: bool,
     /// `profile=HERTZ`: sample every CPU this often.
@@ -49,6 +62,10 @@ impl Options {
                 Some(("store", "auto")) => options.store = StoreUse::Auto,
                 Some(("store", "required")) => options.store = StoreUse::Required,
                 Some(("store", "none")) => options.store = StoreUse::None,
+                Some(("store", "disk")) => options.store = StoreUse::Disk,
+                Some(("iommu", "auto")) => options.iommu = IommuUse::Auto,
+                Some(("iommu", "required")) => options.iommu = IommuUse::Required,
+                Some(("iommu", "none")) => options.iommu = IommuUse::None,
                 Some(("profile", hertz)) => {
                     options.profile =
                         Some(hertz.parse().ok().filter(|it| (20..=20_000).contains(it)).ok_or(word)?);

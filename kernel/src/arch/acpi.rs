@@ -1,4 +1,5 @@
-//! What ACPI says about the machine: CPUs, memory of both kinds, the interrupt controller, a timer and the power switch.
+//! What ACPI says about the machine: CPUs, memory of both kinds, PCI, IOMMUs, the interrupt controller, a timer
+//! and the power switch.
 
 use core::ops::Range;
 use core::ptr::NonNull;
@@ -27,6 +28,8 @@ pub struct Machine {
     pub(super) cpu_nodes: [u8; 256],
     pub node_ranges: [(Range<u64>, u8); MAX_NODE_RANGES],
     pub persistent_ranges: [Range<u64>; MAX_PERSISTENT_RANGES],
+    pub(super) mcfg: &'static [u8],
+    pub(super) dmar: &'static [u8],
     pub(super) io_apic: Physical,
     /// The I/O APIC input of each ISA interrupt.
     pub(super) isa_inputs: [u32; 16],
@@ -57,28 +60,24 @@ impl AcpiHandler for DirectMap {
     fn unmap_physical_region<T>(_: &PhysicalMapping<Self, T>) {}
 }
 
-#[repr(C)]
-struct Srat(SdtHeader);
+/// The bytes of the table with this signature, or none.
+macro_rules! raw_table {
+    ($tables:expr, $signature:ident) => {{
+        #[repr(C)]
+        struct Table(SdtHeader);
 
-// SAFETY: every table starts with its header.
-unsafe impl AcpiTable for Srat {
-    const SIGNATURE: Signature = Signature::SRAT;
+        // SAFETY: every table starts with its header.
+        unsafe impl AcpiTable for Table {
+            const SIGNATURE: Signature = Signature::$signature;
 
-    fn header(&self) -> &SdtHeader {
-        &self.0
-    }
-}
-
-#[repr(C)]
-struct Nfit(SdtHeader);
-
-// SAFETY: as above.
-unsafe impl AcpiTable for Nfit {
-    const SIGNATURE: Signature = Signature::NFIT;
-
-    fn header(&self) -> &SdtHeader {
-        &self.0
-    }
+            fn header(&self) -> &SdtHeader {
+                &self.0
+            }
+        }
+        $tables
+            .find_table::<Table>()
+            .map_or(&[][..], |table| table_bytes(table.physical_start(), table.0.length))
+    }};
 }
 
 /// The bytes of a table that the `acpi` crate has found.
@@ -108,6 +107,8 @@ pub fn read(root: Option<Physical>) -> &'static Machine {
         cpu_nodes: [0; 256],
         node_ranges: Default::default(),
         persistent_ranges: Default::default(),
+        mcfg: raw_table!(tables, MCFG),
+        dmar: raw_table!(tables, DMAR),
         io_apic: Physical(0),
         isa_inputs: core::array::from_fn(|interrupt| interrupt as u32),
         timer_port: timer.address as u16,
@@ -118,14 +119,9 @@ pub fn read(root: Option<Physical>) -> &'static Machine {
     if machine.io_apic.0 == 0 {
         cannot_boot!("the machine lacks an I/O APIC");
     }
-    if let Ok(srat) = tables.find_table::<Srat>() {
-        firmware::affinities(table_bytes(srat.physical_start(), srat.0.length))
-            .for_each(|affinity| machine.note_affinity(affinity));
-    }
-    if let Ok(nfit) = tables.find_table::<Nfit>() {
-        let ranges = firmware::persistent_memory(table_bytes(nfit.physical_start(), nfit.0.length));
-        machine.persistent_ranges.iter_mut().zip(ranges).for_each(|(place, range)| *place = range);
-    }
+    firmware::affinities(raw_table!(tables, SRAT)).for_each(|affinity| machine.note_affinity(affinity));
+    let ranges = firmware::persistent_memory(raw_table!(tables, NFIT));
+    machine.persistent_ranges.iter_mut().zip(ranges).for_each(|(place, range)| *place = range);
     MACHINE.call_once(|| machine)
 }
 

@@ -76,6 +76,11 @@ fn route(machine: &Machine, interrupt: u8, apic_id: u8, delivery: u32) {
     }
 }
 
+/// The address to which a device writes a vector in order to interrupt the calling CPU.
+pub(super) fn message_address() -> u32 {
+    BASE as u32 | u32::from(own_id()) << 12
+}
+
 pub(super) fn own_id() -> u8 {
     (read(ID) >> 24) as u8
 }

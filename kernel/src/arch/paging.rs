@@ -17,6 +17,8 @@ const DEVICES: core::ops::Range<u64> = 0xfec0_0000..0xff00_0000;
 const KERNEL_ENTRIES: [usize; 2] = [256, 511];
 
 static ROOT: Once<Frame> = Once::new();
+/// The table behind the image's, for [`with_registers`].
+static WINDOW: Once<core::mem::ManuallyDrop<Frame>> = Once::new();
 
 unsafe extern "C" {
     static kernel_text: u8;
@@ -57,6 +59,7 @@ pub fn init(gigabytes: u32) {
     }
     let directory = child(&child(&root, KERNEL_ENTRIES[1]), 510);
     let tables: [_; IMAGE_TABLES] = core::array::from_fn(|index| child(&directory, index));
+    WINDOW.call_once(|| child(&directory, IMAGE_TABLES));
     let [text, rodata, data] =
         [&raw const kernel_text, &raw const kernel_rodata, &raw const kernel_data].map(physical);
     let parts = [
@@ -71,6 +74,16 @@ pub fn init(gigabytes: u32) {
         }
     }
     load(ROOT.call_once(|| root).address());
+}
+
+/// Gives `work` a pointer to a device's registers, which may lie beyond the direct map. It is good to the end of their
+/// page. This is for the first CPU, before the others start.
+pub(super) fn with_registers(address: Physical, work: impl FnOnce(*mut u32)) {
+    let (window, offset) = (WINDOW.wait(), address.0 % PAGE_SIZE);
+    Entry::kernel(Physical(address.0 - offset), Protection::READ_WRITE).uncached().store(window, 0);
+    work((IMAGE_BASE + IMAGE_TABLES as u64 * LARGE_PAGE + offset) as *mut u32);
+    Entry::ABSENT.store(window, 0);
+    reload();
 }
 
 /// The root table that maps nothing but the kernel.

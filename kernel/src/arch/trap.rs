@@ -27,7 +27,10 @@ pub(super) const KICK_VECTOR: u8 = 33;
 /// The first of two.
 pub(super) const SERIAL_VECTOR: u8 = 34;
 pub(super) const SPURIOUS_VECTOR: u8 = 47;
-const VECTORS: usize = 48;
+pub(super) const IOMMU_VECTOR: u8 = 48;
+/// This one and all above it are for devices.
+pub const DEVICE_VECTOR: u8 = 64;
+const VECTORS: usize = 256;
 /// Stands for `syscall` in `Registers::vector`.
 const SYSCALL: u64 = 256;
 /// Stands for a thread's start.
@@ -68,6 +71,10 @@ pub enum Interrupt {
     Kick,
     /// Input on this serial port.
     Serial(usize),
+    /// The IOMMU has blocked a transfer.
+    Iommu,
+    /// A device's, with its vector.
+    Device(u8),
 }
 
 /// Why a thread is in the kernel.
@@ -133,6 +140,8 @@ fn take_interrupt(vector: u8) {
     apic::end_of_interrupt();
     crate::entry::interrupt(match vector {
         TIMER_VECTOR => Interrupt::Timer,
+        IOMMU_VECTOR => Interrupt::Iommu,
+        DEVICE_VECTOR.. => Interrupt::Device(vector),
         _ if (SERIAL_VECTOR..SERIAL_VECTOR + 2).contains(&vector) => {
             Interrupt::Serial((vector - SERIAL_VECTOR).into())
         }

@@ -17,7 +17,7 @@ use crate::arch::cpu;
 use crate::lock::{Guard, Lock};
 use crate::memory::admit;
 use crate::object::{self, Object, store};
-use crate::translation;
+use crate::{device, translation};
 
 /// What every object keeps.
 #[derive(Default)]
@@ -93,6 +93,7 @@ impl Object {
         } else if Context::of(self).is_ok_and(|context| context.state.was_used.load(SeqCst)) {
             FAULTS.iter().for_each(|fault| drop(fault.lock()));
             translation::trim(|| ());
+            device::check_rights_again();
         }
     }
 
@@ -186,6 +187,7 @@ pub fn forget(object: &Arc<Object>) {
         while let Some((link, holder)) = (!object.id.is_well_known()).then(|| unlink_one(object)).flatten() {
             holder.inspect(|holder| holder.enforce(link.relation));
         }
+        device::forget_context(object.key);
         translation::end_context(object.key);
     }
 }

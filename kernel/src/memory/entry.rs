@@ -15,7 +15,8 @@ const UNCACHED: u64 = 0b11 << 3;
 /// Set from the start, which saves the MMU a write.
 const ACCESSED_AND_DIRTY: u64 = 0b11 << 5;
 const LARGE: u64 = 1 << 7;
-/// Both formats leave this bit to the kernel.
+/// Both formats leave these bits to the kernel.
+const REGISTERS: u64 = 1 << 10;
 const BORROWED: u64 = 1 << 11;
 const ADDRESS: u64 = 0xf_ffff_ffff_f000;
 const NO_EXECUTE: u64 = 1 << 63;
@@ -49,6 +50,11 @@ impl Format {
     pub fn page(self, frame: Physical, protection: Protection, kind: MemoryType) -> Entry {
         let kind = if self == Self::Extended { u64::from(kind.0) << EXTENDED_TYPE_SHIFT } else { 0 };
         Entry(self.link(frame, protection).0 | kind)
+    }
+
+    /// An entry that maps a page of a device's registers, uncached.
+    pub fn registers(self, page: Physical, protection: Protection) -> Entry {
+        Entry(self.link(page, protection).0 | REGISTERS | if self == Self::Paging { UNCACHED } else { 0 })
     }
 }
 
@@ -108,9 +114,10 @@ impl Entry {
         self.0 & BORROWED != 0
     }
 
-    /// Whether it allows reading, and writing if `access` has that.
+    /// Whether it leads to memory and allows reading, and writing if `access` has that.
     pub fn allows(self, access: Protection) -> bool {
-        self.is_present() && (self.is_writable() || !access.contains(Protection::WRITE))
+        self.0 & (PRESENT | REGISTERS) == PRESENT
+            && (self.is_writable() || !access.contains(Protection::WRITE))
     }
 
     pub fn address(self) -> Physical {

@@ -17,6 +17,8 @@ pub type Words = [AtomicU64; PAGE_BYTES / 8];
 
 /// Set in the number of a persistent frame.
 const PERSISTENT: u32 = 1 << 31;
+/// Set in a reference that may be written through although it is not the only one. See [`Frame::opened`].
+const OPEN: u32 = 1 << 30;
 
 pub struct Frame(NonZeroU32);
 
@@ -33,13 +35,22 @@ impl Frame {
         Self(const { NonZeroU32::new(PERSISTENT).unwrap() } | number)
     }
 
+    /// A frame that nobody pays for, with whatever bytes it had. It comes out of the heap's reserve if need be.
+    pub fn unpaid() -> Result<Self, OutOfMemory> {
+        pools::take(1).map(Self::adopt)
+    }
+
+    fn number(&self) -> u32 {
+        self.0.get() & !(PERSISTENT | OPEN)
+    }
+
     fn filled(word: impl Fn(usize) -> u64) -> Result<Self, OutOfMemory> {
         let frame = Self::adopt(pools::take_paid(1)?);
         frame.fill(word);
         Ok(frame)
     }
 
-    pub(super) fn fill(&self, word: impl Fn(usize) -> u64) {
+    pub fn fill(&self, word: impl Fn(usize) -> u64) {
         // Unrolled stores: an emulator runs `rep stos` as a loop of one store.
         for (chunk, words) in self.words().as_chunks::<16>().0.iter().enumerate() {
             words
@@ -57,6 +68,12 @@ impl Frame {
     pub fn duplicate(&self) -> Result<Self, OutOfMemory> {
         let words = self.words();
         Self::filled(|index| words[index].load(Relaxed))
+    }
+
+    /// Takes the bytes of `source`, each aligned word in one piece.
+    pub fn fill_from(&self, source: &Self) {
+        let words = source.words();
+        self.fill(|index| words[index].load(Relaxed));
     }
 
     /// The frame that stands for every page that was never written. It is never mapped writable.
@@ -81,22 +98,33 @@ impl Frame {
     }
 
     fn count(&self) -> Option<&'static AtomicU32> {
-        (self.0.get() < PERSISTENT).then(|| &pools::COUNTS.wait()[self.0.get() as usize])
+        (self.0.get() < PERSISTENT).then(|| &pools::COUNTS.wait()[self.number() as usize])
     }
 
-    /// Whether this is the only reference. It is ordered after earlier loads, such as that of a leaf's count.
+    /// Whether this is the only reference, or an open one. It is ordered after earlier loads, such as that of a leaf's
+    /// count.
     pub fn is_unique(&self) -> bool {
         fence(Acquire);
-        self.count().is_none_or(|count| count.load(Acquire) == 1)
+        self.0.get() >= OPEN || self.count().is_none_or(|count| count.load(Acquire) == 1)
+    }
+
+    /// Another reference, for a page map, whose writes the holders of the others want to see: the disk's cache, or a
+    /// device. A clone of it is an ordinary one.
+    pub fn opened(&self) -> Self {
+        Self(core::mem::ManuallyDrop::new(self.clone()).0 | OPEN)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.0.get() & OPEN != 0
     }
 
     /// Leaves a word with a volatile frame, for one who knows only its address.
     pub fn set_label(&self, label: u64) {
-        pools::LABELS.wait()[self.0.get() as usize].store(label, Relaxed);
+        pools::LABELS.wait()[self.number() as usize].store(label, Relaxed);
     }
 
     pub fn address(&self) -> Physical {
-        Physical(u64::from(self.0.get() & !PERSISTENT) * PAGE_SIZE)
+        Physical(u64::from(self.number()) * PAGE_SIZE)
     }
 
     pub fn words(&self) -> &Words {
@@ -128,14 +156,14 @@ impl Frame {
 impl Clone for Frame {
     fn clone(&self) -> Self {
         self.count().expect("a persistent frame is never shared").fetch_add(1, Relaxed);
-        Self(self.0)
+        Self(NonZeroU32::new(self.number()).expect("frame zero is never handed out"))
     }
 }
 
 impl Drop for Frame {
     fn drop(&mut self) {
         if self.count().is_some_and(|count| count.fetch_sub(1, AcqRel) == 1) {
-            pools::give_paid(self.0.get(), 1);
+            pools::give_paid(self.number(), 1);
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::lock::Lock;
 use crate::stop::cannot_boot;
 
 /// The frames that only the heap may take.
-const RESERVE: usize = 512;
+pub const RESERVE: usize = 512;
 const MAX_POOLS: usize = 64;
 /// One entry of the root table covers this much and a spare gigabyte; memory above it is not used.
 const DIRECT_MAP_LIMIT: u64 = 511 * OBJECT_SIZE;
@@ -105,7 +105,7 @@ fn by_node(mut frames: Range<u32>, machine: &Machine) -> impl Iterator<Item = (R
 pub fn init(handover: &Handover, machine: &Machine) -> u32 {
     let ram = handover.ram().map(|range| frames_in(range.start.max(paging::image_end())..range.end));
     let initrd = frames_under(&handover.initrd);
-    let top = ram.clone().map(|frames| frames.end).max().unwrap_or(0) as usize;
+    let top = ram.clone().map(|frames| frames.end).fold(initrd.end, u32::max) as usize;
 
     // The payers, the counts, the bitmaps and the labels go in the first place that the boot table maps.
     let (count_words, bitmap_words) = (top + top.div_ceil(2), top / 64 + MAX_POOLS + 1);

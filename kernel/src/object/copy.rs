@@ -7,12 +7,13 @@
 use core::ops::Range;
 
 use licorice_abi::{Error, PAGE_SIZE};
-use licorice_logic::page_map::PageMap;
+use licorice_logic::page_map::{LEAF_PAGES, PageMap};
 
 use super::alias::Alias;
 use super::memory::{Access, Memory, Page, Span, pieces};
 use super::{Kept, Key, Object, PAGES, Record, Role};
 use crate::memory::{Frame, admit, pools::admit_with};
+use crate::pager::patiently;
 use crate::thread::Thread;
 use crate::thread::scheduler::take_turns;
 
@@ -36,28 +37,64 @@ impl Object {
         snapshot: &mut PageMap<Frame>,
         to: u32,
     ) -> Result<(), Error> {
-        if self.is_persistent {
+        if self.is_paged() {
+            return self.duplicate_paged(pages, snapshot, to);
+        } else if self.is_persistent {
             return Ok(self.duplicate_stored(pages, snapshot, to)?);
+        } else if memory.is_pinned(&pages) {
+            self.write_protect_everywhere(pages.clone());
+            let next = |page: &u32| memory.pages.next_from(page + 1);
+            for page in core::iter::successors(memory.pages.next_from(pages.start), next)
+                .take_while(|&page| page < pages.end)
+            {
+                admit()?;
+                let copy = memory
+                    .pages
+                    .get(page)
+                    .map(|it| if it.is_open() { it.duplicate() } else { Ok(it.clone()) });
+                let copy = copy.transpose()?;
+                *snapshot.place(page - pages.start + to) = copy;
+            }
+            return Ok(());
         }
         self.write_protect_everywhere(pages.clone());
         Ok(snapshot.share(to, &memory.pages, pages, admit)?)
     }
 
-    /// The frames that `pages` show now, at the same page numbers.
-    pub(super) fn gather(&self, pages: Range<u32>) -> Result<PageMap<Frame>, Error> {
-        let (memory, mut gathered) = (self.lock_memory()?, PageMap::default());
+    /// The frames that `pages` show now, at the same page numbers. `thread` is the caller, which may wait for the disk.
+    pub(super) fn gather(&self, thread: &Thread, mut pages: Range<u32>) -> Result<PageMap<Frame>, Error> {
+        let mut gathered = PageMap::default();
+        loop {
+            pages.start = patiently(thread, || self.gather_some(pages.clone(), &mut gathered))?;
+            if pages.is_empty() {
+                return Ok(gathered);
+            }
+            take_turns(thread)?;
+        }
+    }
+
+    /// Gathers `pages`, but stops soon after the first that is on a disk. Returns where it stopped.
+    fn gather_some(&self, mut pages: Range<u32>, gathered: &mut PageMap<Frame>) -> Result<u32, Error> {
+        let memory = self.lock_memory()?;
+        let first_paged = memory.spans.runs(pages.clone()).find_map(|(run, span)| {
+            let (object, shift) =
+                span.alias.as_ref().map_or((self, 0), |it| (&it.link.target, it.link.shift));
+            let stored = object.is_paged().then(|| object.next_stored(run.start.wrapping_add(shift)))??;
+            Some(stored.wrapping_sub(shift)).filter(|page| run.contains(page))
+        });
+        pages.end = first_paged.map_or(pages.end, |page| pages.end.min(page + LEAF_PAGES));
         for (run, span) in memory.spans.runs(pages.clone()) {
             if let Some(Alias { link, .. }) = span.alias.as_deref() {
                 let target = link.target.lock_memory()?;
                 if link.allowed().is_empty() {
                     return Err(Error::Denied);
                 }
-                link.target.lend(&target, link.pages(&run), &mut gathered, run.start)?;
+                link.target.lend(&target, link.pages(&run), gathered, run.start)?;
             }
         }
         // The pages that a private alias has written lie over its target's.
-        self.lend(&memory, pages.clone(), &mut gathered, pages.start)?;
-        Ok(gathered)
+        self.lend(&memory, pages.clone(), gathered, pages.start)?;
+        Ok(pages.end)
     }
 
     /// Copies `length` bytes. Both ranges lie inside their objects. If memory runs out, part may have been copied.
@@ -72,9 +109,9 @@ impl Object {
     ) -> Result<(), Error> {
         take_turns(thread)?;
         if length <= SHORT && [from, to].iter().all(|&start| pages_under(start, length).len() == 1) {
-            return self.copy_short(to, source, from, length as usize);
+            return patiently(thread, || self.copy_short(to, source, from, length as usize));
         }
-        let frames = source.gather(pages_under(from, length))?;
+        let frames = source.gather(thread, pages_under(from, length))?;
         let end = to + length;
         let whole = to.next_multiple_of(PAGE_SIZE)..end - end % PAGE_SIZE;
         let source_of = |offset: u64| offset - to + from;
@@ -106,10 +143,11 @@ impl Object {
         self.write(to, bytes)
     }
 
-    /// Gives `pages` the frames from page `first`, unless some of them are aliases. Says whether it did.
+    /// Gives `pages` the frames from page `first`, unless some are aliases or pinned. Says whether it did.
     fn share_pages(&self, pages: Range<u32>, frames: &PageMap<Frame>, first: u32) -> Result<bool, Error> {
         let mut memory = self.lock_memory()?;
-        if memory.spans.runs(pages.clone()).any(|(_, span)| span.alias.is_some()) {
+        if memory.spans.runs(pages.clone()).any(|(_, span)| span.alias.is_some()) || memory.is_pinned(&pages)
+        {
             return Ok(false);
         }
         admit()?;
@@ -132,24 +170,26 @@ impl Object {
             for (from, part) in pieces(from + piece.start as u64, piece.len()) {
                 let (to, frame) = (to + part.start as u64, frames.get(page_of(from)));
                 // A hole stays a hole.
-                if frame.is_none() && self.with_page(to, Access::KERNEL_READ, |page| page.is_hole())? {
+                if frame.is_none()
+                    && patiently(thread, || self.with_page(to, Access::KERNEL_READ, |page| page.is_hole()))?
+                {
                     continue;
                 }
                 let frame = frame.unwrap_or(Frame::zeros());
                 let copy = |page: Page<'_>| page.frame.copy_from(within(to), frame, within(from), part.len());
-                self.with_page(to, Access::KERNEL_WRITE, copy)?;
+                patiently(thread, || self.with_page(to, Access::KERNEL_WRITE, copy))?;
             }
         }
         Ok(())
     }
 
-    /// A new volatile object with this one's bytes, ranges and aliases.
+    /// A new volatile object with this one's bytes, ranges and aliases. Bytes that are on a disk are left to the caller.
     pub fn snapshot(&self, record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
         let copy = Self::create(record, role)?;
         let mut pages = PageMap::default();
         let memory = self.lock_memory()?;
-        if self.is_persistent {
-            self.duplicate_stored(0..PAGES, &mut pages, 0)?;
+        if self.is_persistent || memory.is_pinned(&(0..PAGES)) {
+            self.lend(&memory, 0..if self.is_paged() { 0 } else { PAGES }, &mut pages, 0)?;
         } else {
             admit_with(memory.pages.frames_to_clone())?;
             self.write_protect_everywhere(0..PAGES);

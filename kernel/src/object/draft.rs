@@ -1,17 +1,22 @@
 //! Copy-from into a persistent object, and the creation of one. Both are all or nothing.
 //!
 //! The bytes are gathered in the store's shadow frames, a piece at a time and with other threads running in between.
-//! Only the last step locks the target.
+//! Only the last step locks the target. On a disk, each step first brings in the frames that it will touch.
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec;
+use core::ops::Range;
 
 use licorice_abi::{CopyRange, Error, MARK_COUNTS_OFFSET, ObjectFlags, ObjectId, PAGE_SIZE};
 use licorice_store::{Record, pieces};
 
 use super::copy::pages_under;
-use super::{Kept, Object, REGISTRY, store};
+use super::memory::error_for;
+use super::store::Mounted;
+use super::{Kept, Object, PAGES, REGISTRY, store};
 use crate::memory::{PAGE_BYTES, admit};
+use crate::pager::{self, patiently};
 use crate::thread::Thread;
 use crate::thread::scheduler::take_turns;
 
@@ -42,12 +47,25 @@ impl Draft {
             let _source = source.keep()?;
             return pieces(range, STEP).try_for_each(|piece| {
                 take_turns(thread)?;
-                store::lock()?.store.stage_copy(&mut self.0, &piece)
+                let (from, to) = (
+                    pages_under(piece.source_offset, piece.length),
+                    pages_under(piece.target_offset, piece.length),
+                );
+                patiently(thread, || {
+                    let mut mounted = store::lock()?;
+                    self.prepare(&mounted, [from.clone(), to.clone()], Some(piece.source))?;
+                    mounted.store.stage_copy(&mut self.0, &piece)
+                })
             });
         }
-        let frames = source.gather(pages_under(range.source_offset, range.length))?;
+        let frames = source.gather(thread, pages_under(range.source_offset, range.length))?;
         admit()?;
-        store::lock()?.store.stage_zeros(&mut self.0, range.target_offset, range.length)?;
+        let Range { start, end } = pages_under(range.target_offset, range.length);
+        patiently(thread, || {
+            let mut mounted = store::lock()?;
+            self.prepare(&mounted, [start..start + 1, end.saturating_sub(1)..end], None)?;
+            mounted.store.stage_zeros(&mut self.0, range.target_offset, range.length)
+        })?;
         let mut buffer = vec![0; PAGE_BYTES];
         for page in core::iter::successors(frames.next_from(0), |page| frames.next_from(page + 1)) {
             take_turns(thread)?;
@@ -55,20 +73,67 @@ impl Draft {
             let end = (range.source_offset + range.length).min(u64::from(page + 1) * PAGE_SIZE);
             let bytes = &mut buffer[..(end - start) as usize];
             frames.get(page).inspect(|frame| frame.read((start % PAGE_SIZE) as usize, bytes));
-            store::lock()?.store.stage(
-                &mut self.0,
-                start - range.source_offset + range.target_offset,
-                bytes,
-            )?;
+            let offset = start - range.source_offset + range.target_offset;
+            patiently(thread, || {
+                let mut mounted = store::lock()?;
+                self.prepare(&mounted, [0..0, pages_under(offset, end - start)], None)?;
+                mounted.store.stage(&mut self.0, offset, bytes)
+            })?;
         }
         Ok(())
     }
 
+    /// Brings in the draft's frames for both runs of pages, and those of `source` for the first.
+    fn prepare(
+        &self,
+        mounted: &Mounted,
+        [from, to]: [Range<u32>; 2],
+        source: Option<ObjectId>,
+    ) -> Result<(), Error> {
+        if !pager::is_used() {
+            return Ok(());
+        }
+        let stored =
+            source.into_iter().flat_map(|id| mounted.store.pages(id, from.clone())).map(|(_, frame)| frame);
+        let mut disk = pager::lock();
+        disk.check_dirt()?;
+        disk.need_all(stored.chain(self.0.frames(from.clone())).chain(self.0.frames(to))).map_err(error_for)
+    }
+
+    /// Must follow the last [`Self::add`]. A disk has room for only so many frames in one commit, so most go first.
+    pub fn write_out(&self, thread: &Thread) -> Result<(), Error> {
+        if !pager::is_used() {
+            return Ok(());
+        }
+        self.0.frames(0..PAGES).try_for_each(|frame| {
+            take_turns(thread)?;
+            patiently(thread, || {
+                let mut disk = pager::lock();
+                Ok(disk.check_batch().map(|()| disk.cache.hurry(frame))?)
+            })
+        })
+    }
+
     /// Gives the bytes to the object that the draft is over.
-    pub fn commit(mut self, target: &Kept) -> Result<(), Error> {
-        let mut memory = target.lock_memory()?;
-        self.0.pages().for_each(|pages| target.forget_frames(&mut memory, pages));
-        store::lock()?.store.commit(core::mem::take(&mut self.0))
+    pub fn commit(mut self, thread: &Thread, target: &Kept) -> Result<(), Error> {
+        // The pages that are covered in part must all be in memory at once.
+        let mut held = BTreeMap::new();
+        patiently(thread, || {
+            let mut memory = target.lock_memory()?;
+            self.0.pages().for_each(|pages| target.forget_frames(&mut memory, pages));
+            let mut mounted = store::lock()?;
+            for page in self.0.seams().filter(|_| target.is_paged()) {
+                let mut disk = pager::lock();
+                for frame in
+                    mounted.store.frame_of(target.id, page).into_iter().chain(self.0.frames(page..page + 1))
+                {
+                    disk.need_all([frame].into_iter()).map_err(error_for)?;
+                    admit()?;
+                    held.insert(frame, disk.cache.page(frame).cloned());
+                }
+            }
+            mounted.store.commit(core::mem::take(&mut self.0))
+        })
     }
 
     /// Creates an object with the bytes, tied to a persistent `anchor` if there is one. Without an `id` it gets a

@@ -2,6 +2,7 @@
 //!
 //! The kernel touches a page only under its object's memory lock, so the frame cannot change meanwhile.
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Acquire;
@@ -14,7 +15,7 @@ use super::alias::Alias;
 use super::{Key, Object, PAGES};
 use crate::account;
 use crate::lock::Guard;
-use crate::memory::{Frame, OutOfMemory, PAGE_BYTES};
+use crate::memory::{Frame, PAGE_BYTES};
 
 /// What a run of pages allows, and whose pages it shows.
 #[derive(Clone, PartialEq)]
@@ -27,6 +28,8 @@ pub(super) struct Memory {
     /// Under a private alias, the pages that have been written. Under a shared one, nothing.
     pub pages: PageMap<Frame>,
     pub spans: RangeMap<Span>,
+    /// The ranges that must keep their frames. See [`super::Pin`].
+    pub pins: BTreeMap<Key, Range<u32>>,
     ended: bool,
 }
 
@@ -34,13 +37,34 @@ impl Memory {
     pub fn new(null_page: bool) -> Self {
         let mut spans = RangeMap::new(PAGES, Span { protection: Protection::all(), alias: None });
         spans.set(0..null_page.into(), Span { protection: Protection::empty(), alias: None });
-        Self { pages: PageMap::default(), spans, ended: false }
+        Self { pages: PageMap::default(), spans, pins: BTreeMap::new(), ended: false }
+    }
+
+    pub fn is_pinned(&self, pages: &Range<u32>) -> bool {
+        self.pins.values().any(|pinned| !overlap(pinned, pages).is_empty())
     }
 
     /// Whether no range has been given a protection or an alias since [`Self::new`].
     pub fn has_initial_spans(&self, null_page: bool) -> bool {
         let initial = Self::new(null_page).spans;
         self.spans.runs(0..PAGES).eq(initial.runs(0..PAGES))
+    }
+
+    /// How many of the pages just before `page`, up to `most`, have a frame that passes `wanted`.
+    pub fn run_before(&self, page: u32, most: u32, wanted: impl Fn(&Frame) -> bool) -> u32 {
+        let mut cursor = Cursor::new(&self.pages, page);
+        (0..page)
+            .rev()
+            .take(most as usize)
+            .take_while(|&page| cursor.frame(page).is_some_and(&wanted))
+            .count() as u32
+    }
+
+    /// Makes an open frame an ordinary one.
+    pub fn close(&mut self, page: u32) {
+        if let Some(plain) = self.pages.get(page).filter(|frame| frame.is_open()).cloned() {
+            *self.pages.place(page) = Some(plain);
+        }
     }
 
     pub fn end(&mut self) {
@@ -82,6 +106,17 @@ impl Page<'_> {
 
     pub fn word(&self, index: usize) -> u64 {
         self.frame.words()[index].load(Acquire)
+    }
+}
+
+/// What a call fails with where an access would fault.
+pub(super) fn error_for(cause: Cause) -> Error {
+    match cause {
+        Cause::OutOfMemory => Error::OutOfMemory,
+        Cause::NoSpace => Error::NoSpace,
+        Cause::NoSuchObject => Error::NoSuchObject,
+        Cause::Io => Error::Io,
+        _ => Error::Denied,
     }
 }
 
@@ -144,11 +179,27 @@ impl Locked<'_> {
         }
     }
 
-    /// Must come before anything else is asked about `pages`.
-    pub fn load(&mut self, pages: Range<u32>) -> Result<(), OutOfMemory> {
+    /// Must come before anything else is asked about `page`.
+    fn load(&mut self, page: u32) -> Result<(), Cause> {
         match &mut self.alias {
-            Some((Alias { link, .. }, target)) => link.target.load_frames(target, link.pages(&pages)),
-            None => self.object.load_frames(self.own, pages),
+            Some((Alias { link, .. }, target))
+                if link.target.is_persistent && self.own.pages.get(page).is_none() =>
+            {
+                link.target.load_frame(target, link.page(page))
+            }
+            None if self.object.is_persistent => self.object.load_frame(self.own, page),
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets those of `pages`, around `page`, show their frames that can without waiting.
+    pub fn load_around(&mut self, page: u32, pages: Range<u32>) -> Result<(), Cause> {
+        match &mut self.alias {
+            Some((Alias { link, .. }, target)) if link.target.is_persistent => {
+                link.target.load_frames(target, link.page(page), link.pages(&pages))
+            }
+            None if self.object.is_persistent => self.object.load_frames(self.own, page, pages),
+            _ => Ok(()),
         }
     }
 
@@ -158,6 +209,7 @@ impl Locked<'_> {
         let mut cursor = Cursor::new(&memory.pages, page);
         let fresh = match cursor.frame(page) {
             Some(frame) if cursor.is_sole(frame) => return Ok(()),
+            _ if object.is_paged() => return object.open_page(memory, page),
             Some(shared) => shared.duplicate()?,
             None if object.is_persistent => return object.fill_hole(memory, page),
             None if account::is_short() && object.outlasts_its_users() => return Err(Cause::OutOfMemory),
@@ -243,7 +295,7 @@ impl Object {
             return Err(Cause::Denied);
         }
         let mut locked = Locked { object: self, own: &mut own, alias };
-        locked.load(page..page + 1)?;
+        locked.load(page)?;
         work(locked, run, span.protection & allowed)
     }
 
@@ -264,12 +316,7 @@ impl Object {
             let frame = locked.frame(page).unwrap_or(Frame::zeros());
             Ok(work(Page { frame, object, offset }))
         });
-        outcome.map_err(|cause| match cause {
-            Cause::OutOfMemory => Error::OutOfMemory,
-            Cause::NoSpace => Error::NoSpace,
-            Cause::NoSuchObject => Error::NoSuchObject,
-            _ => Error::Denied,
-        })
+        outcome.map_err(error_for)
     }
 
     /// Writes bytes for the kernel, whatever the ranges' protection. They must lie inside the object.

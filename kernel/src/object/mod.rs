@@ -4,13 +4,17 @@
 //! The registry has the volatile objects; persistent ones are found through [`store`].
 
 mod alias;
+mod backing;
 mod copy;
 mod cycles;
 mod draft;
 mod fault;
 mod lifetime;
 mod memory;
+mod paged;
+mod pin;
 mod ranges;
+mod reclaim;
 pub mod store;
 mod stored_pages;
 mod ties;
@@ -32,10 +36,13 @@ pub use cycles::collect_cycles;
 pub use draft::Draft;
 pub use lifetime::{Kept, end_unkept};
 pub use memory::{Access, Page, pieces};
+pub use pin::Pin;
+pub use reclaim::{clean, make_room};
 pub use stored_pages::sync_all;
 
 use crate::account::Charge;
 use crate::context::{ContextState, Links};
+use crate::device::{self, Device};
 use crate::gate::Gate;
 use crate::lock::Lock;
 use crate::memory::admit;
@@ -81,6 +88,7 @@ pub enum Role {
     Thread(Lock<Weak<Thread>>),
     Context(ContextState),
     Gate(Box<Gate>),
+    Device(Box<Device>),
 }
 
 #[derive(Clone, Copy)]
@@ -104,8 +112,9 @@ pub struct Object {
     pub cache: Arc<Cache>,
     pub links: Links,
     record: Lock<Record>,
-    /// How many holds carry `MARK_0` and `MARK_1`.
-    marks: Lock<[u64; 2]>,
+    /// How many holds carry `MARK_0` and `MARK_1`. They change under the lock.
+    marks: [AtomicU64; 2],
+    marking: Lock<()>,
     life: lifetime::Life,
     ties: ties::Ties,
     memory: Lock<memory::Memory>,
@@ -152,7 +161,8 @@ impl Object {
             is_persistent: record.flags.contains(ObjectFlags::PERSISTENT),
             cache: Cache::new(key),
             links: Links::default(),
-            marks: Lock::default(),
+            marks: Default::default(),
+            marking: Lock::default(),
             _charge: charge,
             record: Lock::new(record),
             life: lifetime::Life::new(),
@@ -200,6 +210,7 @@ impl Object {
             Role::Thread(_) => Kind::Thread,
             Role::Context(_) => Kind::Context,
             Role::Gate(_) => Kind::Gate,
+            Role::Device(_) => Kind::Device,
         }
     }
 
@@ -211,6 +222,7 @@ impl Object {
     pub fn memory_limit(&self) -> Protection {
         match self.role {
             Role::Data | Role::View(_) => Protection::all(),
+            Role::Device(_) => Protection::READ_WRITE,
             Role::Thread(_) | Role::Context(_) | Role::Gate(_) => Protection::READ,
         }
     }
@@ -240,9 +252,14 @@ impl Object {
     /// Drops every translation that depends on who may do what with the object.
     pub fn check_rights_again(&self) {
         translation::invalidate_everywhere(&self.cache);
+        let memory = self.memory.lock();
         if self.links.revokes() > 0 {
-            let _memory = self.memory.lock();
             self.unmap_everywhere(0..PAGES);
+        }
+        let is_pinned = memory.is_pinned(&(0..PAGES));
+        drop(memory);
+        if is_pinned {
+            device::check_rights_again();
         }
     }
 
@@ -252,12 +269,12 @@ impl Object {
         for (index, _) in
             [Hold::MARK_0, Hold::MARK_1].iter().enumerate().filter(|(_, mark)| hold.contains(**mark))
         {
-            let mut marks = self.marks.lock();
-            let old = marks[index];
-            marks[index] = old.wrapping_add_signed(change);
+            let _marking = self.marking.lock();
+            let old = self.marks[index].fetch_add(change.cast_unsigned(), Relaxed);
+            let new = old.wrapping_add_signed(change);
             if self.record().flags.contains(ObjectFlags::COUNT_MARKS) {
-                let most = if has_ended || old == 0 || marks[index] == 0 { u64::MAX } else { 0 };
-                sync::update(self, MARK_COUNTS_OFFSET + 8 * index as u64, |_| marks[index], most);
+                let most = if has_ended || old == 0 || new == 0 { u64::MAX } else { 0 };
+                sync::update(self, MARK_COUNTS_OFFSET + 8 * index as u64, |_| new, most);
             }
         }
     }
@@ -268,7 +285,7 @@ impl Object {
             self.record();
         let (medium, stored_ties, resident_pages) = if self.is_persistent {
             let stored = *store::lock()?.store.object(self.id)?;
-            (Medium::Nvm, stored.ties, stored.pages.into())
+            (store::medium(), stored.ties, stored.pages.into())
         } else {
             (Medium::Volatile, 0, self.memory.lock().pages.resident() as u64)
         };

@@ -10,6 +10,7 @@ use super::memory::{Access, Memory, Span};
 use super::{Object, PAGES};
 use crate::context::Proof;
 use crate::memory::admit;
+use crate::pager::patiently;
 use crate::thread::Thread;
 use crate::thread::scheduler::take_turns;
 
@@ -68,7 +69,7 @@ impl Object {
         }
         pages.try_for_each(|page| {
             take_turns(thread)?;
-            self.with_page(u64::from(page) * PAGE_SIZE, Access::KERNEL_WRITE, |_| ())
+            patiently(thread, || self.with_page(u64::from(page) * PAGE_SIZE, Access::KERNEL_WRITE, |_| ()))
         })
     }
 
@@ -80,6 +81,8 @@ impl Object {
     fn drop_pages(&self, memory: &mut Memory, pages: Range<u32>) -> Result<(), Error> {
         if self.is_persistent {
             return self.discard_stored(memory, pages);
+        } else if memory.is_pinned(&pages) {
+            return Err(Error::Pinned);
         }
         // Cutting into a shared leaf copies it.
         if [pages.start, pages.end - 1].iter().any(|&page| memory.pages.leaf(page).is_shared()) {

@@ -10,20 +10,21 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use licorice_abi::{
-    Error, Inclusion, Kind, MARK_COUNTS_OFFSET, ObjectFlags, ObjectId, Ownership, SystemInfo,
+    Error, Inclusion, Kind, MARK_COUNTS_OFFSET, Medium, ObjectFlags, ObjectId, Ownership, SystemInfo,
 };
 use licorice_logic::options::StoreUse;
-use licorice_store::{Device, Link, Relation, Store, frame_address};
+use licorice_store::{Device, Link, Refusal, Relation, Store, frame_address};
 use spin::Once;
 
+use super::backing::Backing;
 use super::{Kept, Key, Object, Record, Role};
 use crate::account::{Account, Charge};
 use crate::arch::acpi::Machine;
-use crate::context;
 use crate::lock::{Guard, Lock};
 use crate::memory::{Nvm, admit};
 use crate::stop::cannot_boot;
-use crate::thread::sync;
+use crate::thread::{Thread, sync};
+use crate::{context, pager};
 
 /// So many objects stay loaded even if they are idle.
 const RETAINED: usize = 128;
@@ -31,7 +32,7 @@ const RETAINED: usize = 128;
 const SWEEP_RATE: usize = 4;
 
 pub(super) struct Mounted {
-    pub store: Store<Nvm>,
+    pub store: Store<Backing>,
     loaded: BTreeMap<ObjectId, Arc<Object>>,
     /// Where the sweep for idle objects goes on.
     hand: ObjectId,
@@ -43,16 +44,27 @@ static MOUNTED: Once<Lock<Mounted>> = Once::new();
 /// How many objects may have become idle since the last sweep.
 static SUSPECTS: AtomicUsize = AtomicUsize::new(0);
 
-/// Mounts the store, if the machine has persistent memory.
+/// Mounts the store, if it is in persistent memory.
 pub fn mount(machine: &Machine, wanted: StoreUse) {
+    if wanted == StoreUse::Disk {
+        return pager::init();
+    }
     let Some(device) = Nvm::find(machine).filter(|_| wanted != StoreUse::None) else {
         if wanted == StoreUse::Required {
             cannot_boot!("store: missing: the firmware's NFIT names no persistent memory");
         }
         return;
     };
-    let store = Store::mount_or_format(device, crate::random::object_id())
-        .unwrap_or_else(|refusal| cannot_boot!("store: {refusal}"));
+    install(Store::mount_or_format(Backing::Nvm(device), crate::random::object_id()));
+}
+
+/// Mounts the store on the pager's disk. This works once.
+pub fn mount_disk(thread: &Thread) -> Result<(), Error> {
+    pager::read_metadata(thread).map(|()| install(Store::mount(Backing::Disk)))
+}
+
+fn install(store: Result<Store<Backing>, Refusal>) {
+    let store = store.unwrap_or_else(|refusal| cannot_boot!("store: {refusal}"));
     let (size, free) = (store.frames() >> 8, store.free_frames() >> 8);
     crate::log!("store: {size} MiB; free: {free} MiB; objects: {}", store.object_count());
     let (loaded, hand, exposed) = Default::default();
@@ -63,7 +75,27 @@ pub(super) fn lock() -> Result<Guard<'static, Mounted>, Error> {
     MOUNTED.get().map(Lock::lock).ok_or(Error::NoStore)
 }
 
+/// Runs `work` between two of the store's operations, if it is mounted.
+pub fn between_operations(work: impl FnOnce()) {
+    if let Ok(_mounted) = lock() {
+        work();
+    }
+}
+
+pub fn is_mounted() -> bool {
+    MOUNTED.is_completed()
+}
+
+pub fn medium() -> Medium {
+    match () {
+        () if pager::is_used() => Medium::Paged,
+        () if is_mounted() => Medium::Nvm,
+        () => Medium::Volatile,
+    }
+}
+
 pub fn describe(info: &mut SystemInfo) {
+    info.store_medium = medium() as u64;
     if let Ok(Mounted { store, .. }) = lock().as_deref() {
         (info.store_root, info.store_objects) = (store.root(), store.object_count() as u64);
         (info.store_frames, info.store_free_frames) = (store.frames().into(), store.free_frames().into());
@@ -79,6 +111,7 @@ pub(super) fn find(id: ObjectId) -> Result<Arc<Object>, Error> {
     admit()?;
     // Nothing holds it, whatever the counts said when the power went.
     if record.flags.contains(ObjectFlags::COUNT_MARKS)
+        && !pager::is_used()
         && let Some(frame) = mounted.store.frame_of(id, 0)
     {
         mounted.store.device_mut().write(frame_address(frame) + MARK_COUNTS_OFFSET, &[0; 16]);
@@ -196,6 +229,12 @@ impl Mounted {
 
     pub fn loaded(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.loaded.values()
+    }
+
+    /// The loaded object and the page that have `frame`.
+    pub fn user_of(&self, frame: u32) -> Option<(Arc<Object>, u32)> {
+        let (id, page) = self.store.owner_of(frame)?;
+        Some((Arc::clone(self.loaded.get(&id)?), page))
     }
 
     pub fn is_loaded(&self, id: ObjectId) -> bool {

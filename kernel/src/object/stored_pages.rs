@@ -1,11 +1,12 @@
 //! The pages of persistent objects: finding their frames, and making their bytes durable.
 //!
-//! A persistent object's page map is a cache of the store's catalog, a leaf at a time: a leaf that is there is
-//! complete. Its frames change only under its memory lock, and are never in another object's map.
+//! In persistent memory, an object's page map is a cache of the store's catalog, a leaf at a time: a leaf that is there
+//! is complete. For a disk, see [`super::paged`]. Its frames change only under its memory lock, and are never in another
+//! object's map.
 
 use core::ops::{Bound, Range};
 
-use licorice_abi::{Cause, Error, ObjectId, PAGE_SIZE};
+use licorice_abi::{Advice, Cause, Error, ObjectId, PAGE_SIZE};
 use licorice_logic::page_map::{LEAF_PAGES, PageMap, leaf_around};
 
 use super::copy::pages_under;
@@ -13,12 +14,21 @@ use super::memory::Memory;
 use super::store::{self, Mounted};
 use super::{Object, PAGES};
 use crate::lock::Guard;
-use crate::memory::{Frame, OutOfMemory, admit};
+use crate::memory::{Frame, OutOfMemory, admit, pools};
+use crate::pager::{self, patiently};
 use crate::thread::Thread;
 use crate::thread::scheduler::take_turns;
 
-fn mounted() -> Guard<'static, Mounted> {
+/// A sync of so few pages leaves them writable, since they tend to be written again.
+const FEW_PAGES: usize = 4;
+
+pub(super) fn mounted() -> Guard<'static, Mounted> {
     store::lock().expect("a persistent object has a store")
+}
+
+/// Why a write faults if the store gave its page no frame.
+pub(super) fn cause_for(error: Error) -> Cause {
+    if error == Error::NoSpace { Cause::NoSpace } else { Cause::OutOfMemory }
 }
 
 fn whole_leaves(pages: &Range<u32>) -> Range<u32> {
@@ -29,12 +39,24 @@ fn bytes_of(pages: Range<u32>) -> Range<u64> {
     u64::from(pages.start) * PAGE_SIZE..u64::from(pages.end) * PAGE_SIZE
 }
 
-/// All of these but [`Object::sync`] and [`Object::load_frames`] are for persistent objects alone.
+/// All of these but [`Object::advise`] are for persistent objects alone.
 impl Object {
-    /// Must come before the page map is asked about `pages`.
-    #[inline]
-    pub(super) fn load_frames(&self, memory: &mut Memory, pages: Range<u32>) -> Result<(), OutOfMemory> {
-        if self.is_persistent { self.load_leaves(memory, pages) } else { Ok(()) }
+    /// Must come before the page map is asked about `page`.
+    pub(super) fn load_frame(&self, memory: &mut Memory, page: u32) -> Result<(), Cause> {
+        if self.is_paged() {
+            self.page_in(memory, page)
+        } else {
+            Ok(self.load_leaves(memory, page..page + 1)?)
+        }
+    }
+
+    /// Puts the frames of `pages`, which lie around `page`, in the map, as far as that takes no waiting.
+    pub(super) fn load_frames(&self, memory: &mut Memory, page: u32, pages: Range<u32>) -> Result<(), Cause> {
+        if self.is_paged() {
+            self.show_around(memory, page, pages)
+        } else {
+            Ok(self.load_leaves(memory, pages)?)
+        }
     }
 
     fn load_leaves(&self, memory: &mut Memory, pages: Range<u32>) -> Result<(), OutOfMemory> {
@@ -46,7 +68,7 @@ impl Object {
                     admit()?;
                     exposed.insert((self.id, first));
                     frames.for_each(|(page, frame)| {
-                        *memory.pages.place(page) = Some(store.device().frame(frame))
+                        *memory.pages.place(page) = Some(store.device().nvm().frame(frame))
                     });
                 }
             }
@@ -56,18 +78,18 @@ impl Object {
 
     /// Must come before the store gives `pages` other frames.
     pub(super) fn forget_frames(&self, memory: &mut Memory, pages: Range<u32>) {
-        memory.pages.clear(whole_leaves(&pages));
-        self.unmap_everywhere(pages);
+        self.unmap_everywhere(pages.clone());
+        memory.pages.clear(if self.is_paged() { pages } else { whole_leaves(&pages) });
     }
 
     /// Gives a frame to a page that has none, and whose leaf has been loaded.
     pub(super) fn fill_hole(&self, memory: &mut Memory, page: u32) -> Result<(), Cause> {
         self.unmap_everywhere(page..page + 1);
         let Mounted { store, exposed, .. } = &mut *mounted();
-        let cause = |error| if error == Error::NoSpace { Cause::NoSpace } else { Cause::OutOfMemory };
-        store.allocate(self.id, page..page + 1).map_err(cause)?;
+        store.allocate(self.id, page..page + 1).map_err(cause_for)?;
         exposed.insert((self.id, leaf_around(page).start));
-        *memory.pages.place(page) = store.frame_of(self.id, page).map(|frame| store.device().frame(frame));
+        *memory.pages.place(page) =
+            store.frame_of(self.id, page).map(|frame| store.device().nvm().frame(frame));
         Ok(())
     }
 
@@ -81,7 +103,10 @@ impl Object {
             take_turns(thread)?;
             let (step, mut memory) = (first..pages.end.min(first + LEAF_PAGES), self.lock_memory()?);
             if holes(step.clone()) > 0 {
-                self.forget_frames(&mut memory, step.clone());
+                // On a disk, a new frame has no memory before it is written.
+                if !self.is_paged() {
+                    self.forget_frames(&mut memory, step.clone());
+                }
                 mounted().store.allocate(self.id, step)?;
             }
         }
@@ -108,7 +133,7 @@ impl Object {
         let mut rest = pages.clone();
         let next = |rest: Range<u32>| {
             let store = &mounted().store;
-            store.pages(self.id, rest).next().map(|(page, frame)| (page, store.device().frame(frame)))
+            store.pages(self.id, rest).next().map(|(page, frame)| (page, store.device().nvm().frame(frame)))
         };
         while let Some((page, frame)) = next(rest.clone()) {
             let copy = frame.duplicate()?;
@@ -118,36 +143,52 @@ impl Object {
         Ok(())
     }
 
-    /// Makes `bytes` durable where they are a persistent object's: this one's, or those of a shared alias's target.
-    pub fn sync(&self, thread: &Thread, mut bytes: Range<u64>) -> Result<(), Error> {
+    /// Follows `advice` for `bytes` where they are a persistent object's: this one's, or those of an alias's target. Says
+    /// whether any are. In persistent memory, what is to be written first is durable at once.
+    pub fn advise(&self, thread: &Thread, mut bytes: Range<u64>, advice: Advice) -> Result<bool, Error> {
+        let mut is_stored = false;
+        if advice == Advice::Prefetch {
+            bytes.end = bytes.end.min(bytes.start + pools::total_frames() as u64 / 4 * PAGE_SIZE);
+        }
         while !bytes.is_empty() {
             take_turns(thread)?;
             let page = (bytes.start / PAGE_SIZE) as u32;
             let (run, alias) = {
                 let memory = self.lock_memory()?;
                 let (run, span) = memory.spans.at(page);
-                (run, span.alias.clone().filter(|alias| alias.link.shared))
+                (run, span.alias.clone().filter(|alias| alias.link.shared || advice != Advice::WriteFirst))
             };
-            let part = bytes.start..bytes.end.min(bytes_of(run).end);
-            match alias {
-                Some(alias) if alias.link.target.is_persistent => {
-                    let start = u64::from(alias.link.page(page)) * PAGE_SIZE + part.start % PAGE_SIZE;
-                    alias.link.target.sync_stored(thread, start..start + (part.end - part.start))?;
-                }
-                None if self.is_persistent => self.sync_stored(thread, part.clone())?,
-                _ => {}
+            let length = bytes.end.min(bytes_of(run).end) - bytes.start;
+            let (object, first) =
+                alias.as_ref().map_or((self, page), |it| (&it.link.target, it.link.page(page)));
+            if object.is_persistent {
+                let start = u64::from(first) * PAGE_SIZE + bytes.start % PAGE_SIZE;
+                object.advise_stored(thread, start..start + length, advice)?;
+                is_stored = true;
             }
-            bytes.start = part.end;
+            bytes.start += length;
         }
-        Ok(())
+        Ok(is_stored)
     }
 
-    fn sync_stored(&self, thread: &Thread, bytes: Range<u64>) -> Result<(), Error> {
+    fn advise_stored(&self, thread: &Thread, bytes: Range<u64>, advice: Advice) -> Result<(), Error> {
         let mut rest = pages_under(bytes.start, bytes.end - bytes.start);
-        while let Some(page) = self.next_stored(rest.start).filter(|page| rest.contains(page)) {
-            let step = bytes_of(page..page + LEAF_PAGES);
-            mounted().store.sync(self.id, step.start.max(bytes.start)..step.end.min(bytes.end))?;
-            rest.start = page + LEAF_PAGES;
+        let closes = rest.len() > FEW_PAGES;
+        while !rest.is_empty()
+            && let Some(page) = self.next_stored(rest.start).filter(|page| rest.contains(page))
+        {
+            let step = page..rest.end.min(page + LEAF_PAGES);
+            match (advice, self.is_paged()) {
+                (Advice::WriteFirst, false) => {
+                    let step = bytes_of(step.clone());
+                    mounted().store.sync(self.id, step.start.max(bytes.start)..step.end.min(bytes.end))
+                }
+                (_, false) => return Ok(()),
+                (Advice::WriteFirst, _) => patiently(thread, || self.hurry(step.clone(), closes)),
+                (Advice::Prefetch, _) => patiently(thread, || self.prefetch(step.clone())),
+                _ => self.evict(step.clone()),
+            }?;
+            rest.start = step.end;
             take_turns(thread)?;
         }
         Ok(())
@@ -156,6 +197,14 @@ impl Object {
 
 /// Makes durable all that has been written to any persistent object.
 pub fn sync_all(thread: &Thread) -> Result<(), Error> {
+    if pager::is_used() {
+        let mut next = Some(0);
+        while let Some(first) = next {
+            take_turns(thread)?;
+            next = patiently(thread, || super::clean(first))?;
+        }
+        return pager::barrier(thread);
+    }
     let mut after = (ObjectId::NONE, 0);
     loop {
         take_turns(thread)?;

@@ -7,14 +7,14 @@ use licorice_abi::{
 };
 
 use super::objects::write_list;
-use super::{Result, flags, require};
+use super::{Result, flags, require, settle};
 use crate::account::Account;
 use crate::caller::Caller;
 use crate::context::Context;
 use crate::memory::pools;
 use crate::object::{self, Kept, Object};
 use crate::view::View;
-use crate::{pause, thread};
+use crate::{pager, pause, thread};
 
 /// The context with this ID; for no ID, the active one.
 fn find(caller: &Caller<'_>, id: ObjectId) -> Result<Arc<Object>> {
@@ -44,12 +44,14 @@ fn named(caller: &Caller<'_>, id: ObjectId) -> Result<(ObjectId, Option<Kept>)> 
 
 pub fn grant(caller: &Caller<'_>, context: ObjectId, id: ObjectId, rights: Protection) -> Result<()> {
     let (context, _kept) = named(caller, context)?;
-    caller.find_owned(id)?.grant(context, rights)
+    let object = caller.find_owned(id)?;
+    object.grant(context, rights).and_then(|()| settle(caller, &object))
 }
 
 /// The context need not be found: it may have hidden itself, or have ended and left holds behind.
 pub fn revoke(caller: &Caller<'_>, context: ObjectId, id: ObjectId) -> Result<()> {
-    caller.find_owned(id)?.revoke(context.some().unwrap_or(caller.context().object.id))
+    let object = caller.find_owned(id)?;
+    object.revoke(context.some().unwrap_or(caller.context().object.id)).and_then(|()| settle(caller, &object))
 }
 
 pub fn grants(caller: &Caller<'_>, id: ObjectId, after: ObjectId, output: u64, room: u64) -> Result<u64> {
@@ -82,7 +84,7 @@ pub fn include(caller: &Caller<'_>, context: ObjectId, other: ObjectId, inclusio
     if inclusion == Inclusion::PRINCIPAL && own.is_root() {
         holder.set_account(account_of(other, object.as_deref()));
     }
-    Ok(())
+    settle(caller, holder.object)
 }
 
 /// The owner of either side may end an inclusion, even if the other side is hidden.
@@ -93,7 +95,7 @@ fn exclude(caller: &Caller<'_>, context: ObjectId, other: ObjectId) -> Result<()
     if !own.owns(&holder) && !object::find(other).is_ok_and(|other| own.owns(&other)) {
         return Err(Error::Denied);
     }
-    Context::of(&holder)?.include(other, Inclusion::empty())
+    Context::of(&holder)?.include(other, Inclusion::empty()).and_then(|()| settle(caller, &holder))
 }
 
 pub fn included(caller: &Caller<'_>, id: ObjectId, after: ObjectId, output: u64, room: u64) -> Result<u64> {
@@ -139,7 +141,7 @@ pub fn stat(caller: &Caller<'_>, id: ObjectId, output: u64, room: u64) -> Result
             ContextInfo { principal, account: account.id, limits: account.limits(), used: account.used() }
         }
         None => {
-            let frames = pools::total_frames().saturating_sub(pools::free_frames()) as u64;
+            let frames = pools::total_frames().saturating_sub(pager::available_frames()) as u64;
             let used = Resources { frames, objects: object::count() as u64, threads: thread::count() as u64 };
             let limits = Resources { frames: u64::MAX, objects: u64::MAX, threads: u64::MAX };
             ContextInfo { principal, account: ObjectId::ROOT_CONTEXT, limits, used }

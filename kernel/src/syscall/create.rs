@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use licorice_abi::{CreateSpec, Error, Hold, Kind, ObjectFlags, ObjectId, Ownership, Protection};
 
 use super::objects::{check_ownership, check_payer, check_settings, copy_into, fill_draft};
-use super::{Result, flags, optional_hold, require};
+use super::{Result, flags, optional_hold, require, settle};
 use crate::account::{self, Account};
 use crate::caller::Caller;
 use crate::context::{self, Context, Proof};
@@ -61,7 +61,11 @@ pub fn create(
     if let (Ok(context), Some(account)) = (Context::of(&object), caller.context().account()) {
         context.set_account(Some(account));
     }
-    if let Err(error) = attach(caller, &object, hold, anchor.as_ref().filter(|_| stored_anchor.is_none())) {
+    let volatile_anchor = anchor.as_ref().filter(|_| stored_anchor.is_none());
+    // One that only a hold keeps would be collected after a power cut anyway.
+    let is_lasting = stored_anchor.is_some() || !flags.contains(ObjectFlags::DELETED);
+    let settled = if is_lasting { settle(caller, &object) } else { Ok(()) };
+    if let Err(error) = settled.and_then(|()| attach(caller, &object, hold, volatile_anchor)) {
         object.delete(ObjectFlags::empty())?;
         return stored_anchor.map_or(Ok(()), |anchor| object.untie_from(&anchor)).and(Err(error));
     }

@@ -3,6 +3,7 @@
 
 mod contexts;
 mod create;
+mod devices;
 mod gates;
 mod objects;
 mod sync;
@@ -13,6 +14,8 @@ mod views;
 use licorice_abi::{CALL_BASE, Call, Error, Hold, ObjectId, Protection, Registers};
 
 use crate::caller::Caller;
+use crate::object::Object;
+use crate::pager;
 use crate::thread::Thread;
 
 type Result<T> = core::result::Result<T, Error>;
@@ -39,6 +42,11 @@ fn protection(bits: u64) -> Result<Protection> {
 
 fn hold(bits: u64) -> Result<Hold> {
     flags!(Hold, bits, Hold::all()).and_then(|hold| require(hold.contains(Hold::KEEP)).map(|()| hold))
+}
+
+/// Ends a call that may have changed what the store has about `object`: that is durable when the call returns.
+fn settle(caller: &Caller<'_>, object: &Object) -> Result<()> {
+    if object.is_paged() { pager::barrier(caller.thread) } else { Ok(()) }
 }
 
 /// A hold, or none for zero.
@@ -85,6 +93,8 @@ fn perform(thread: &Thread, registers: &mut Registers) -> Result<u64> {
         Call::ObjectGrants => return contexts::grants(caller, id, other, fifth, sixth),
         Call::ObjectList => return objects::list(caller, id, third, fourth),
         Call::ObjectSync => objects::sync(caller, id, third, fourth),
+        Call::ObjectAdvise => objects::advise(caller, id, third, fourth, fifth),
+        Call::StoreBarrier => pager::barrier(thread),
         Call::ObjectTied => return objects::tied(caller, id, other, fifth, sixth),
         Call::ObjectSeek => return objects::seek(caller, id, third),
         Call::ViewHold => views::hold(caller, id, other, hold(fifth)?),
@@ -128,6 +138,14 @@ fn perform(thread: &Thread, registers: &mut Registers) -> Result<u64> {
                 crate::thread::scheduler::idle_times().map(Ok),
             );
         }
+        Call::DeviceList => return devices::list(caller, first, second, third),
+        Call::DeviceAttach => devices::attach(caller, id, Some(other)),
+        Call::DeviceDetach => devices::attach(caller, id, None),
+        Call::DevicePin => devices::pin(caller, id, third, fourth),
+        Call::DeviceUnpin => devices::unpin(caller, id, third),
+        Call::PagerAppoint => devices::appoint_pager(caller, id, other),
+        Call::PagerMount => devices::mount(caller),
+        Call::PagerServe => devices::serve(caller, first),
         Call::PowerOff => system::power_off(caller),
         _ => Err(Error::NoSuchCall),
     }

@@ -4,17 +4,18 @@ use alloc::sync::Arc;
 use core::ops::Range;
 
 use licorice_abi::{
-    CopyRange, Error, Kind, MAX_COPY_RANGES, OBJECT_SIZE, ObjectFlags, ObjectId, Ownership, PAGE_SIZE,
-    Protection, RangeOperation, RangeSpec, Settings,
+    Advice, CopyRange, Error, Kind, MAX_COPY_RANGES, OBJECT_SIZE, ObjectFlags, ObjectId, Ownership,
+    PAGE_SIZE, Protection, RangeOperation, RangeSpec, Settings,
 };
 use zerocopy::{Immutable, IntoBytes};
 
-use super::{Result, flags, protection, require};
+use super::{Result, flags, protection, require, settle};
 use crate::account::Account;
 use crate::caller::Caller;
 use crate::context::{self, Proof};
 use crate::gate::Gate;
 use crate::object::{self, Draft, Object, Role};
+use crate::pager;
 use crate::thread::scheduler::take_turns;
 use crate::view::View;
 
@@ -28,10 +29,10 @@ pub fn check_settings(settings: Settings) -> Result<Settings> {
 pub fn delete(caller: &Caller<'_>, id: ObjectId, flags: u64) -> Result<()> {
     let flags = flags!(ObjectFlags, flags, (ObjectFlags::HIDDEN | ObjectFlags::DELETED))?;
     let object = caller.find_owned(id)?;
-    if id == context::root().id || id == crate::channel::events().id {
+    if id == context::root().id || id == crate::channel::events().id || object.kind() == Kind::Device {
         return Err(Error::Denied);
     }
-    object.delete(flags)
+    object.delete(flags).and_then(|()| settle(caller, &object))
 }
 
 fn is_inside(offset: u64, length: u64) -> bool {
@@ -66,8 +67,8 @@ pub fn copy_into(caller: &Caller<'_>, target: &Object, sources: u64, count: u64)
 }
 
 pub fn fill_draft(caller: &Caller<'_>, mut draft: Draft, sources: u64, count: u64) -> Result<Draft> {
-    each_source(caller, sources, count, |range, source| draft.add(caller.thread, range, source))
-        .map(|()| draft)
+    each_source(caller, sources, count, |range, source| draft.add(caller.thread, range, source))?;
+    draft.write_out(caller.thread).map(|()| draft)
 }
 
 pub fn copy(caller: &Caller<'_>, id: ObjectId, sources: u64, count: u64) -> Result<()> {
@@ -81,21 +82,28 @@ pub fn copy(caller: &Caller<'_>, id: ObjectId, sources: u64, count: u64) -> Resu
     }
     let target = target.keep()?;
     let draft = fill_draft(caller, Draft::over(&target), sources, count)?;
-    check_target().and_then(|()| draft.commit(&target))
+    check_target()?;
+    draft.commit(caller.thread, &target).and_then(|()| settle(caller, &target))
 }
 
 pub fn tie(caller: &Caller<'_>, id: ObjectId, anchor: ObjectId) -> Result<()> {
     let object = caller.find(id)?;
     caller.check_may_keep(&object)?;
-    object.tie_to(&caller.find_with(anchor, Protection::WRITE)?)
+    let anchor = caller.find_with(anchor, Protection::WRITE)?;
+    object.tie_to(&anchor).and_then(|()| settle_tie(caller, &object, &anchor))
+}
+
+fn settle_tie(caller: &Caller<'_>, object: &Object, anchor: &Object) -> Result<()> {
+    if anchor.is_persistent { settle(caller, object) } else { Ok(()) }
 }
 
 /// Finds hidden objects too, which could otherwise never be let go.
 pub fn untie(caller: &Caller<'_>, id: ObjectId, anchor: ObjectId) -> Result<()> {
-    object::find(id)?.untie_from(&caller.find_with(anchor, Protection::WRITE)?)
+    let (object, anchor) = (object::find(id)?, caller.find_with(anchor, Protection::WRITE)?);
+    object.untie_from(&anchor).and_then(|()| settle_tie(caller, &object, &anchor))
 }
 
-fn pages(offset: u64, length: u64) -> Result<Range<u32>> {
+pub fn pages(offset: u64, length: u64) -> Result<Range<u32>> {
     require(is_inside(offset, length) && (offset | length).is_multiple_of(PAGE_SIZE))?;
     Ok((offset / PAGE_SIZE) as u32..((offset + length) / PAGE_SIZE) as u32)
 }
@@ -110,8 +118,8 @@ pub fn range(caller: &Caller<'_>, id: ObjectId, spec: u64) -> Result<()> {
         _ if range.is_empty() => Ok(()),
         RangeOperation::Protect => object.protect(range, protection),
         RangeOperation::Allocate => object.allocate(caller.thread, range),
-        RangeOperation::Discard => object.discard(range),
-        RangeOperation::Reset => object.reset(range, protection),
+        RangeOperation::Discard => object.discard(range).and_then(|()| settle(caller, &object)),
+        RangeOperation::Reset => object.reset(range, protection).and_then(|()| settle(caller, &object)),
         RangeOperation::AliasShared | RangeOperation::AliasPrivate => {
             let (first, target) = (pages(spec.target_offset, spec.length)?.start, caller.find(spec.target)?);
             let shared = operation == RangeOperation::AliasShared;
@@ -124,7 +132,7 @@ pub fn range(caller: &Caller<'_>, id: ObjectId, spec: u64) -> Result<()> {
 
 pub fn stat(caller: &Caller<'_>, id: ObjectId, output: u64, room: u64) -> Result<u64> {
     let object = caller.find(id)?;
-    let mut info = object.describe()?;
+    let mut info = pager::patiently(caller.thread, || object.describe())?;
     info.caller_rights = caller.rights(&object);
     info.threads = Gate::of(&object).map_or(0, Gate::visitors);
     if let Ok(view) = View::of(&object) {
@@ -173,7 +181,8 @@ pub fn update(caller: &Caller<'_>, id: ObjectId, settings: u64, wanted: Option<O
             }
         }),
         false => Err(Error::Denied),
-    })
+    })?;
+    settle(caller, &object)
 }
 
 /// Writes as many items as there is room for, and returns how many.
@@ -207,8 +216,14 @@ pub fn seek(caller: &Caller<'_>, id: ObjectId, offset: u64) -> Result<u64> {
 
 pub fn sync(caller: &Caller<'_>, id: ObjectId, offset: u64, length: u64) -> Result<()> {
     require(is_inside(offset, length))?;
-    match id.some() {
-        Some(id) => caller.find_with(id, Protection::READ)?.sync(caller.thread, offset..offset + length),
-        None => object::sync_all(caller.thread),
-    }
+    let Some(id) = id.some() else { return object::sync_all(caller.thread) };
+    let object = caller.find_with(id, Protection::READ)?;
+    let is_stored = object.advise(caller.thread, offset..offset + length, Advice::WriteFirst)?;
+    if is_stored { pager::barrier(caller.thread) } else { Ok(()) }
+}
+
+pub fn advise(caller: &Caller<'_>, id: ObjectId, offset: u64, length: u64, advice: u64) -> Result<()> {
+    let advice =
+        Advice::from_number(advice).filter(|_| is_inside(offset, length)).ok_or(Error::InvalidArgument)?;
+    caller.find_with(id, Protection::READ)?.advise(caller.thread, offset..offset + length, advice).map(drop)
 }

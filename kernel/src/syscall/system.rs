@@ -7,7 +7,7 @@ use crate::arch::{acpi, clock, cpu};
 use crate::caller::Caller;
 use crate::memory::{heap, pools};
 use crate::tally::Tally;
-use crate::{channel, context, object, thread, translation};
+use crate::{channel, context, object, pager, thread, translation};
 
 /// The most bytes that one `SystemIo` moves.
 const IO_BYTES: usize = 1024;
@@ -17,10 +17,10 @@ pub fn info(caller: &Caller<'_>, output: u64, room: u64, flags: u64) -> Result<u
         caller.check_root()?;
         translation::trim(|| {
             object::store::unload_idle();
-            pools::free_frames()
+            pager::available_frames()
         })
     } else {
-        pools::free_frames()
+        pager::available_frames()
     };
     let node_frames = pools::node_frames();
     let mut info = SystemInfo {
@@ -42,6 +42,7 @@ pub fn info(caller: &Caller<'_>, output: u64, room: u64, flags: u64) -> Result<u
     };
     translation::describe(&mut info);
     object::store::describe(&mut info);
+    pager::describe(&mut info);
     caller.write_record(output, room, &info)
 }
 
@@ -72,7 +73,12 @@ pub fn io(caller: &Caller<'_>, channel: u64, operation: u64, address: u64, lengt
 
 pub fn power_off(caller: &Caller<'_>) -> Result<()> {
     caller.check_root()?;
-    object::sync_all(caller.thread)?;
+    match object::sync_all(caller.thread).and_then(|()| pager::seal(caller.thread)) {
+        Err(Error::Io) if !caller.thread.is_ending() => {
+            crate::log!("disk: the last changes could not be written")
+        }
+        outcome => outcome?,
+    }
     crate::profile::write_out();
     acpi::power_off();
     Err(Error::NotFound)

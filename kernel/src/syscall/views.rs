@@ -52,7 +52,7 @@ pub fn snapshot(caller: &Caller<'_>, view: ObjectId, anchor: ObjectId, flags: u6
     if account::is_short() && anchor.is_none() {
         return Err(Error::OutOfMemory);
     }
-    let copy = View::of(&caller.find_view(view)?)?.snapshot(caller.context(), flags)?;
+    let copy = View::of(&caller.find_view(view)?)?.snapshot(caller.thread, caller.context(), flags)?;
     match anchor {
         Some(anchor) => copy.tie_to(&anchor)?,
         None => copy.undelete(),
@@ -63,12 +63,13 @@ pub fn snapshot(caller: &Caller<'_>, view: ObjectId, anchor: ObjectId, flags: u6
 pub fn watch(caller: &Caller<'_>, view: ObjectId, word: u64, bits: u64) -> Result<()> {
     require(word.is_multiple_of(8))?;
     // The page gets its frame now, so that firing needs no memory.
-    caller.with_page(word, Protection::WRITE, |_| ())?;
+    let _page =
+        caller.with_page(word, Protection::WRITE, |page| page.frame.is_open().then(|| page.frame.clone()))?;
     let (object, offset) = caller.locate(word, Protection::WRITE)?;
     let proof = Proof::new(caller.context(), &object);
     caller.rights(&object).contains(Protection::READ_WRITE).then_some(()).ok_or(Error::BadAddress)?;
     let view = caller.find_view(view)?.keep()?;
-    View::of(&view)?.watch(Watch { object, offset, bits, proof })
+    View::of(&view)?.watch(Watch { object, offset, bits, proof, _page })
 }
 
 /// The call `Become`.

@@ -236,6 +236,7 @@ pub fn yield_now(thread: &Thread) {
 /// be held. Fails if the thread has been killed meanwhile.
 pub fn take_turns(thread: &Thread) -> Result<(), Error> {
     shootdown::answer();
+    crate::object::make_room(thread);
     if clock::now() > thread.turn.began.load(Relaxed) + SLICE {
         crate::object::end_unkept();
         cpu::take_interrupts();
@@ -264,7 +265,7 @@ pub fn park(thread: &Thread, deadline: u64) {
     }
 }
 
-pub(super) fn unpark(thread: &Thread) {
+pub fn unpark(thread: &Thread) {
     let old = core::mem::replace(&mut *thread.turn.wakefulness.lock(), Wakefulness::Notified);
     if let Wakefulness::Parked(thread) = old {
         start(thread);

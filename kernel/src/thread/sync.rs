@@ -246,11 +246,15 @@ pub fn announce(object: &Object, offset: u64, change: impl Fn(u64) -> u64) {
 
 /// Like [`announce`], and wakes no more than `most`.
 pub fn update(object: &Object, offset: u64, change: impl Fn(u64) -> u64, most: u64) {
-    let _ = object.with_page(offset, Access::KERNEL_WRITE, |page| {
+    let outcome = object.with_page(offset, Access::KERNEL_WRITE, |page| {
         let _ = page.frame.words()[(offset % PAGE_SIZE / 8) as usize]
             .fetch_update(SeqCst, SeqCst, |old| Some(change(old)));
         wake(word_on(&page, offset), most);
     });
+    // A page that is on the disk gets its counts of marks when it comes in.
+    if outcome == Err(Error::Io) {
+        wake((object.key, offset), most);
+    }
 }
 
 pub(super) fn note_birth(token: u64) {

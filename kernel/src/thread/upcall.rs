@@ -103,7 +103,9 @@ impl Thread {
                 registers.vector
             );
         };
-        if spec.entry == 0 {
+        if self.is_ending() {
+            return;
+        } else if spec.entry == 0 {
             ends("a thread with no upcall entry");
             return self.end_at(self.depth(), STATUS_FAULTED);
         }
@@ -112,7 +114,9 @@ impl Thread {
         let address = top.saturating_sub(size_of::<UpcallFrame>() as u64) & !15;
         let caller = Caller::new(self);
         let frame = UpcallFrame { registers: *registers, cause: cause as u32, access, detail };
-        if address < spec.stack_bottom || caller.write(address, &frame).is_err() {
+        let is_written = address >= spec.stack_bottom && caller.write(address, &frame).is_ok();
+        // A kill ends a wait for the disk, and that is no fault of the view's.
+        if !is_written && !self.is_ending() {
             // The others would wait for this thread in vain.
             ends("a view with no room for an upcall");
             return caller.view().home().close_gates(|thread, depth| thread.end_at(depth, STATUS_FAULTED));

@@ -50,6 +50,7 @@ pub struct Filler<'a> {
     words: &'a Words,
     /// An entry that lacks only its frame.
     blank: Entry,
+    format: Format,
 }
 
 impl Filler<'_> {
@@ -58,6 +59,10 @@ impl Filler<'_> {
     pub fn map(self, page: u32, frame: Physical, may_write: bool) {
         let entry = if may_write { self.blank } else { self.blank.read_only() };
         entry.at(frame).write(self.words, (page % TABLE_PAGES) as usize);
+    }
+
+    pub fn map_registers(self, page: u32, registers: Physical, protection: Protection) {
+        self.format.registers(registers, protection).write(self.words, (page % TABLE_PAGES) as usize);
     }
 }
 
@@ -140,7 +145,7 @@ impl Cache {
                 .for_each(|index| Entry::load(table, index).read_only().store(table, index));
         }
         let blank = format.page(Physical(0), protection, MemoryType::WRITE_BACK).borrowed_if(are_borrowed);
-        work(Filler { words: table.words(), blank });
+        work(Filler { words: table.words(), blank, format: *format });
         format.link(table.address(), Protection::all()).store(directory, number as usize);
         Ok(())
     }

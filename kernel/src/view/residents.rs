@@ -8,6 +8,7 @@ use licorice_abi::{Error, ObjectInfo, Protection};
 
 use super::View;
 use crate::context::Proof;
+use crate::memory::Frame;
 use crate::object::{Kept, Object};
 use crate::thread::stopwatch::Stopwatch;
 use crate::thread::{Thread, scheduler, sync};
@@ -45,6 +46,8 @@ pub struct Watch {
     pub offset: u64,
     pub bits: u64,
     pub proof: Proof,
+    /// Keeps a page of the disk in memory, since firing cannot wait for it.
+    pub _page: Option<Frame>,
 }
 
 impl Watch {

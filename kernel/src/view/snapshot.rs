@@ -1,24 +1,27 @@
 //! Copies of views, with their holds and private objects: the kernel's part of `fork`.
 
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
 use licorice_abi::{
-    Error, Hold, ObjectFlags, ObjectId, PAGE_SIZE, Protection, SLOT_COUNT, SnapshotFlags, ViewEntry,
+    Error, Hold, OBJECT_SIZE, ObjectFlags, ObjectId, PAGE_SIZE, Protection, SLOT_COUNT, SnapshotFlags,
+    ViewEntry,
 };
 use zerocopy::IntoBytes;
 
 use super::View;
 use crate::context::{Context, Proof};
 use crate::object::{Access, Kept, Object, Record, Role};
+use crate::thread::Thread;
 
 const WORDS_PER_ENTRY: usize = size_of::<ViewEntry>() / 8;
 
 impl View<'_> {
     /// Copies a home. The copies belong to `owner`.
-    pub fn snapshot(self, owner: Context<'_>, flags: SnapshotFlags) -> Result<Kept, Error> {
+    pub fn snapshot(self, thread: &Thread, owner: Context<'_>, flags: SnapshotFlags) -> Result<Kept, Error> {
         if !self.is_home() {
             return Err(Error::WrongKind);
         }
@@ -26,13 +29,14 @@ impl View<'_> {
             |object: &Object| Record::new(owner.object.id, object.record().settings, ObjectFlags::empty());
         let home = self.lock();
         let copy = self.object.snapshot(record(self.object), |key| super::role(key, None))?;
-        let mut copies = BTreeMap::new();
+        let (mut copies, mut originals) = (BTreeMap::new(), BTreeMap::new());
         for (&(id, hold), held) in
             home.holds.0.iter().filter(|_| !flags.contains(SnapshotFlags::SHARE_PRIVATE))
         {
             let may_copy = || held.limit().contains(Protection::READ_WRITE);
             if hold.contains(Hold::PRIVATE) && may_copy() && !copies.contains_key(&id) {
                 copies.insert(id, held.object.snapshot(record(&held.object), |_| Role::Data)?);
+                originals.extend(held.object.is_paged().then(|| (id, Arc::clone(&held.object))));
             }
         }
         // Nothing locks an older view while it has this one locked, so the two locks are always in this order.
@@ -49,6 +53,10 @@ impl View<'_> {
             }
         }
         drop((new_home, home));
+        let paged = originals.iter().map(|(id, original)| (&copies[id], original));
+        for (copy, original) in paged.chain(self.object.is_paged().then_some((&copy, self.object))) {
+            copy.copy_from(thread, 0, original, 0, OBJECT_SIZE)?;
+        }
         view.redirect(&copies)?;
         Ok(copy)
     }

@@ -85,7 +85,7 @@ impl<D: Device> Store<D> {
         let after_last = shelves.keys().next_back().map_or(0, |last| last + 1);
         let mut indices = (after_last..SLOT_LIMIT / SHELF_SLOTS).chain(0..after_last);
         let index = indices.find(|index| !shelves.contains_key(index)).ok_or(Error::NoSpace)?;
-        let frame = self.catalog.free.take()?;
+        let frame = self.take_frame(true)?;
         self.catalog.shelves.insert(index, Shelf { frame, used: 0 });
         self.catalog.roomy.insert(index);
         clear_shelf(&mut self.device, frame, index);
@@ -117,7 +117,7 @@ impl<D: Device> Store<D> {
         if used == 0 {
             self.catalog.shelves.remove(&index);
             self.catalog.roomy.remove(&index);
-            self.catalog.free.give(frame);
+            self.give_frame(frame);
             change.shelf = Some(ShelfChange { index, frame, phase: Phase::Going });
         } else {
             self.catalog.roomy.insert(index);
@@ -170,6 +170,7 @@ impl<D: Device> Store<D> {
         let mut count = 0;
         for (_, frame) in self.catalog.pages.extract_if(page_keys(slot, pages), |_, _| true) {
             self.catalog.free.give(frame);
+            self.device.release(frame);
             put_word(&mut self.device, entry_address(frame), Entry::Free.encode(frame));
             count += 1;
         }

@@ -39,6 +39,17 @@ pub trait Device {
         (0..self.size() - self.size() % PAGE_SIZE).step_by(8).all(|address| self.load(address) == 0)
     }
 
+    /// Hears that a free frame has been taken. What was in it is never read again.
+    fn claim(&mut self, _frame: u32, _is_shelf: bool) {}
+
+    /// Hears that a frame has become free.
+    fn release(&mut self, _frame: u32) {}
+
+    /// Whether rewriting a frame takes the room of a free one for a while. The store then keeps one for each shelf.
+    fn copies_on_write(&self) -> bool {
+        false
+    }
+
     /// Whether the heap has room for one more small step, and for `bytes` besides.
     fn admits(&self, _bytes: usize) -> bool {
         true

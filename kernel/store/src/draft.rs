@@ -44,6 +44,17 @@ impl Draft {
         self.runs(0..OBJECT_SIZE, true).map(|bytes| pages_under(&bytes))
     }
 
+    /// The frames that it has for `pages`.
+    pub fn frames(&self, pages: Range<u32>) -> impl Iterator<Item = u32> {
+        self.frames.range(pages).map(|(_, &frame)| frame)
+    }
+
+    /// The pages that it covers in part, which a commit reads. One may come more than once.
+    pub fn seams(&self) -> impl Iterator<Item = u32> {
+        let ends = self.runs(0..OBJECT_SIZE, true).flat_map(|run| [run.start, run.end]);
+        ends.filter(|end| !end.is_multiple_of(PAGE_SIZE)).map(|end| (end / PAGE_SIZE) as u32)
+    }
+
     pub(crate) fn cover(&mut self, bytes: Range<u64>) {
         self.covered.set(bytes.start as u32..bytes.end as u32, true);
     }
@@ -98,7 +109,7 @@ impl<D: Device> Store<D> {
             return Ok(frame_address(frame));
         }
         self.admit(0)?;
-        let frame = self.catalog.free.take()?;
+        let frame = self.take_frame(false)?;
         draft.frames.insert(page, frame);
         if needs_zeros {
             self.device.zero(whole_frame(frame));
@@ -126,7 +137,9 @@ impl<D: Device> Store<D> {
         let emptied = draft.frames.extract_if(pages_under(&target), |&page, &mut frame| {
             let (place, address) = (within(page, &target), frame_address(frame));
             let is_whole = place == (0..PAGE_SIZE);
-            if !is_whole {
+            if is_whole {
+                self.device.release(frame);
+            } else {
                 self.device.zero(address + place.start..address + place.end);
             }
             is_whole
@@ -217,7 +230,7 @@ impl<D: Device> Store<D> {
 
     /// Gives a draft's frames back.
     pub fn abandon(&mut self, draft: Draft) {
-        draft.frames.into_values().for_each(|frame| self.catalog.free.give(frame));
+        draft.frames.into_values().for_each(|frame| self.give_frame(frame));
     }
 
     pub(crate) fn fail(&mut self, draft: Draft, error: Error) -> Error {

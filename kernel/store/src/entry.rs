@@ -4,9 +4,11 @@
 //! written whole even if the store ends within its group, so growing changes no table that is in use.
 
 use crc::{CRC_16_IBM_3740, Crc};
+use licorice_logic::frame_set::ones;
+use zerocopy::IntoBytes;
 
 use crate::PAGES;
-use crate::device::frame_address;
+use crate::device::{Device, frame_address};
 
 pub const GROUP_FRAMES: u32 = 512;
 /// How many slots an entry can tell apart.
@@ -101,6 +103,24 @@ pub const fn table_of(frame: u32) -> u32 {
 
 pub const fn entry_address(frame: u32) -> u64 {
     frame_address(table_of(frame)) + 8 * (frame - table_of(frame)) as u64
+}
+
+/// The tables of a device with so many frames. With frame zero and the shelves, they are all that a mount reads.
+pub fn tables(frames: u32) -> impl Iterator<Item = u32> + Clone {
+    (1..frames).step_by(GROUP_FRAMES as usize)
+}
+
+/// The frames of the device that `table` lists as shelves.
+pub fn shelves_listed_in<D: Device>(device: &D, table: u32) -> impl Iterator<Item = u32> + use<D> {
+    let mut words = [0u64; GROUP_FRAMES as usize];
+    device.read(frame_address(table), words.as_mut_bytes());
+    let mut found = [0u64; GROUP_FRAMES as usize / 64];
+    for (index, &word) in words.iter().enumerate() {
+        if word & SHELF != 0 && word % 4 != 0 && device.size() > frame_address(table + index as u32) {
+            found[index / 64] |= 1 << (index % 64);
+        }
+    }
+    (0..found.len()).flat_map(move |index| ones(found[index]).map(move |bit| table + index as u32 * 64 + bit))
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@
 
 extern crate alloc;
 
+pub mod cache;
 mod catalog;
 mod change;
 mod device;
@@ -31,6 +32,7 @@ mod tests;
 pub use catalog::{Catalog, Stored};
 pub use device::{Device, frame_address};
 pub use draft::{Draft, pieces};
+pub use entry::{shelves_listed_in, tables};
 pub use links::{Link, Relation};
 pub use mount::{MAX_SIZE, MIN_SIZE};
 pub use refusal::{Damage, Refusal};

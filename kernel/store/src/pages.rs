@@ -6,13 +6,42 @@ use licorice_abi::{CopyRange, Error, OBJECT_SIZE, ObjectId, PAGE_SIZE};
 
 use crate::device::{Device, frame_address, whole_frame};
 use crate::draft::{Draft, pages_under, within};
-use crate::entry::{Content, Entry, Phase};
+use crate::entry::{Content, Entry, Phase, entry_address};
+use crate::slot::{Image, Slot};
 use crate::{PAGES, Store};
 
 /// An upper bound on the catalog's memory for one frame.
 const CATALOG_BYTES_PER_FRAME: usize = 40;
 
 impl<D: Device> Store<D> {
+    /// How many frames can still be taken.
+    pub fn free_frames(&self) -> u32 {
+        let spares = if self.device.copies_on_write() { self.catalog.shelves.len() as u32 } else { 0 };
+        self.catalog.free_frames().saturating_sub(spares)
+    }
+
+    pub(crate) fn take_frame(&mut self, is_shelf: bool) -> Result<u32, Error> {
+        if self.free_frames() == 0 {
+            return Err(Error::NoSpace);
+        }
+        self.catalog.free.take().inspect(|&frame| self.device.claim(frame, is_shelf))
+    }
+
+    pub(crate) fn give_frame(&mut self, frame: u32) {
+        self.catalog.free.give(frame);
+        self.device.release(frame);
+    }
+
+    /// The object and the page that have `frame`.
+    pub fn owner_of(&self, frame: u32) -> Option<(ObjectId, u32)> {
+        let entry = Entry::decode(self.device.load(entry_address(frame)), frame)?;
+        let Entry::Used(Content::Page { slot, page }, _) = entry else { return None };
+        match Image::read(&self.device, self.address_of_slot(slot)).decode()? {
+            Slot::Object { id, .. } => Some((id, page)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn admit_frames(&self, count: usize) -> Result<(), Error> {
         if count == 0 { Ok(()) } else { self.admit(count * CATALOG_BYTES_PER_FRAME) }
     }
@@ -31,7 +60,7 @@ impl<D: Device> Store<D> {
         self.admit_frames(holes)?;
         for page in pages {
             if !self.catalog.pages.contains_key(&(slot, page)) {
-                let frame = self.catalog.free.take()?;
+                let frame = self.take_frame(false)?;
                 self.device.zero(whole_frame(frame));
                 self.device.flush(whole_frame(frame));
                 self.device.fence();

@@ -7,7 +7,7 @@ use core::ops::Range;
 use core::ptr::{from_mut, from_ref};
 
 use licorice_abi::{
-    CALL_BASE, Call, Channel, Control, CopyRange, CreateSpec, Error, Hold, InfoFlags, IoOperation,
+    Advice, CALL_BASE, Call, Channel, Control, CopyRange, CreateSpec, Error, Hold, InfoFlags, IoOperation,
     OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, RangeSpec, Settings, SnapshotFlags, SpawnSpec,
     SyncOperation, SystemInfo, ThreadInfo, Tie, UpcallSpec,
 };
@@ -24,8 +24,10 @@ macro_rules! divert {
 }
 
 mod context;
+mod device;
 
 pub use context::*;
+pub use device::*;
 
 /// The result of a kernel call.
 pub type Result<T> = core::result::Result<T, Error>;
@@ -157,6 +159,24 @@ pub fn object_sync(id: ObjectId, range: Range<u64>) -> Result<()> {
     let length = range.end.saturating_sub(range.start);
     divert!(sync(id, range));
     harmless(Call::ObjectSync, [id.low, id.high, range.start, length]).map(drop)
+}
+
+/// Tells the pager how a range of an object will be used. On Linux only `WriteFirst` has an effect: it is a sync.
+#[track_caller]
+pub fn object_advise(id: ObjectId, range: Range<u64>, advice: Advice) -> Result<()> {
+    match hosted() {
+        Some(backend) if advice == Advice::WriteFirst => backend.sync(id, range),
+        Some(backend) => backend.stat(id).map(drop),
+        None => {
+            let length = range.end.saturating_sub(range.start);
+            harmless(Call::ObjectAdvise, [id.low, id.high, range.start, length, advice as u64]).map(drop)
+        }
+    }
+}
+
+/// Returns once all that any thread has asked to be written first is durable.
+pub fn store_barrier() -> Result<()> {
+    if hosted().is_some() { Ok(()) } else { harmless(Call::StoreBarrier, []).map(drop) }
 }
 
 /// Lists the objects tied to `anchor` whose IDs follow `after`, and returns how many it wrote; zero at the end.

@@ -1,6 +1,6 @@
 //! Opening, checking, growing and closing an image.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use licorice_abi::{ObjectId, PAGE_SIZE};
 use licorice_store::{MAX_SIZE, MIN_SIZE, Store};
 
+use crate::disk::Packed;
 use crate::error::Error;
 use crate::machine::{self, Census, Machine};
 use crate::medium::Medium;
@@ -31,6 +32,8 @@ pub enum Access {
 /// A process has one at a time: a thread that opens another waits until this one is closed.
 pub struct Image {
     was_recovered: bool,
+    /// If it is a disk that is open for writing.
+    packed: Option<RefCell<Packed>>,
     _lock: Option<FileLock>,
     _turn: MutexGuard<'static, ()>,
 }
@@ -82,11 +85,51 @@ impl Image {
         Self::of_file(file, Access::Write)
     }
 
+    /// Likewise a disk.
+    pub fn create_disk(path: impl AsRef<Path>, size: u64) -> Result<Self, Error> {
+        check_size(size, licorice_disk::MIN_BLOCKS * PAGE_SIZE)?;
+        let file = File::create_new(path)?;
+        file.set_len(size)?;
+        licorice_disk::file::format_file(&file)?;
+        Self::of_file(file, Access::Write)
+    }
+
+    fn of_disk(file: File, access: Access, lock: FileLock) -> Result<Self, Error> {
+        let mut packed = Packed::open(file)?;
+        let (copy, damaged) = packed.unpack()?;
+        let unreadable = (!damaged.is_empty()).then_some(Error::Unreadable(damaged.len()));
+        let mut medium = Medium::over(Memory::of(copy.try_clone()?, false)?)?;
+        // A blank volume must be refused, and not formatted.
+        if let Err(refusal) = licorice_store::Catalog::read(&medium) {
+            return Err(unreadable.unwrap_or(refusal.into()));
+        } else if access == Access::Write {
+            medium = Medium::new(Arc::new(Memory::of(copy, true)?), u64::MAX, Detail::Nothing);
+        }
+        medium.damaged = damaged;
+        let mut image = Self::mount(medium, Random::system()?, Some(lock))?;
+        image.packed = (access == Access::Write).then(|| RefCell::new(packed));
+        // Writing would put the zeros in place of what the guest reports as lost.
+        match image.damaged_pages().len() {
+            count @ 1.. if access == Access::Write => Err(Error::Unreadable(count)),
+            _ => Ok(image),
+        }
+    }
+
+    /// The pages of a disk that have the wrong checksum, each with its object.
+    pub fn damaged_pages(&self) -> Vec<(ObjectId, u32)> {
+        self.with(|Machine { store, .. }| {
+            store.device().damaged.iter().filter_map(|&frame| store.owner_of(frame)).collect()
+        })
+    }
+
     fn of_file(file: File, access: Access) -> Result<Self, Error> {
         if !file.metadata()?.is_file() {
             return Err(Error::NotAFile);
         }
         let lock = FileLock::take(&file, access)?;
+        if licorice_disk::file::is_disk(&file) {
+            return Self::of_disk(file, access, lock);
+        }
         let medium = match access {
             Access::Read => Medium::over(Memory::of(file, false)?)?,
             Access::Write => Medium::new(Arc::new(Memory::of(file, true)?), u64::MAX, Detail::Nothing),
@@ -118,7 +161,7 @@ impl Image {
         backend::install();
         *machine::lock() = Some(Machine::new(store, random));
         HAS_TURN.set(true);
-        Ok(Self { was_recovered, _lock: lock, _turn: turn })
+        Ok(Self { was_recovered, packed: None, _lock: lock, _turn: turn })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Machine) -> T) -> T {
@@ -147,7 +190,10 @@ impl Image {
             if machine.store.device().has_overlay() || machine.keeps_any() {
                 return Err(Error::CannotGrow);
             }
-            check_size(size, u64::from(machine.store.frames()) * PAGE_SIZE)?;
+            let size = match self.packed.as_ref().map(RefCell::borrow_mut) {
+                Some(mut packed) => check_size(size, packed.size()?).and_then(|()| packed.grow(size)),
+                None => check_size(size, u64::from(machine.store.frames()) * PAGE_SIZE).map(|()| size),
+            }?;
             Ok(machine.store.device_mut().extend(size)?)
         })?;
         let mut place = machine::lock();
@@ -155,11 +201,16 @@ impl Image {
         Ok(())
     }
 
-    /// Writes the image to the host's disk, and unlocks it. Dropping it leaves the writing to the host.
+    /// Writes the image to the host's disk, and unlocks it. Dropping it leaves the writing to the host, or if
+    /// it is a disk, leaves that as it was.
     pub fn close(self) -> Result<(), Error> {
         self.with(|machine| {
             let medium = machine.store.device();
-            Ok(if medium.has_overlay() { Ok(()) } else { medium.memory().file().sync_all() }?)
+            match &self.packed {
+                Some(packed) => packed.borrow_mut().pack(medium.memory()),
+                None if medium.has_overlay() => Ok(()),
+                None => Ok(medium.memory().file().sync_all()?),
+            }
         })
     }
 

@@ -24,12 +24,13 @@
 //! - A store to a hole of a full store ends the process with a message. `RangeOperation::Allocate` gives an error
 //!   instead.
 //! - As under QEMU, the host's page cache counts as durable: a kill loses nothing, and [`Image::close`] writes to the
-//!   host's disk.
+//!   host's disk. An image that is itself a disk changes only then, all at once.
 
 #![deny(unsafe_code)]
 
 #[allow(unsafe_code)]
 mod backend;
+mod disk;
 mod error;
 #[allow(unsafe_code)]
 mod fault;

@@ -1,5 +1,6 @@
 //! The store's device on the host: memory, perhaps under an overlay that takes the writes, and a trace of its use.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -25,6 +26,8 @@ pub struct Medium {
     pub trace: Trace,
     pub counter: Option<Counter>,
     pub is_written: bool,
+    /// The frames whose bytes have been lost.
+    pub damaged: BTreeSet<u32>,
 }
 
 /// Copies of the frames that have been written. A private mapping would not do, as a frame has many mappings.
@@ -47,6 +50,7 @@ impl Medium {
             trace: Trace::new(detail),
             counter: None,
             is_written: false,
+            damaged: BTreeSet::new(),
         }
     }
 
@@ -169,6 +173,10 @@ impl Device for Medium {
         let class: Class =
             if origin.sync.is_some() { |traffic| &mut traffic.data } else { |traffic| &mut traffic.kernel };
         self.note_flush(Agent::Kernel, words_under(addresses), origin, class);
+    }
+
+    fn release(&mut self, frame: u32) {
+        self.damaged.remove(&frame);
     }
 
     fn fence(&mut self) {

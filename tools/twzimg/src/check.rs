@@ -5,12 +5,12 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use libtwz::abi::{self, InfoFlags};
 use libtwz::{Error, Object, sys};
 use licorice_image::Access;
 
-use crate::home::{At, Home, Place};
+use crate::home::{At, Home, Place, open_image};
 use crate::{complain, hosted, list};
 
 pub fn run(out: &mut dyn Write, store: &Path) -> Result<()> {
@@ -19,7 +19,18 @@ pub fn run(out: &mut dyn Write, store: &Path) -> Result<()> {
         writeln!(out, "names: {}", hosted::open(store, false)?.names()?.len())?;
         check_objects(out, &mut problems)?;
     } else {
-        let home = Home::open(store, Access::Read)?;
+        let image = open_image(store, Access::Read)?;
+        let damaged = image.damaged_pages();
+        damaged
+            .iter()
+            .for_each(|(id, page)| complain(format_args!("object {id}: page {page} has the wrong checksum")));
+        ensure!(
+            damaged.is_empty(),
+            "{}: {}",
+            store.display(),
+            licorice_image::Error::Unreadable(damaged.len())
+        );
+        let home = Home::of(image, store).with_context(|| store.display().to_string())?;
         let report = home.volume.check().at(&Place::HOME)?;
         problems.extend(report.problems.iter().map(|problem| format!("/home{problem}")));
         report.waste.iter().try_for_each(|waste| writeln!(out, "harmless: /home{waste}"))?;

@@ -70,6 +70,9 @@ enum Command {
         image: PathBuf,
         #[arg(default_value = "1G", value_parser = size::parse)]
         size: u64,
+        /// Make a disk, for `cargo xtask run --disk`, and not persistent memory
+        #[arg(long)]
+        disk: bool,
     },
     /// Enlarge an image
     Grow {
@@ -125,7 +128,7 @@ fn run(out: &mut dyn Write, command: Command) -> Result<()> {
         }
         Command::Put { image, host, path, force } => put::run(&image, &host, &path, force),
         Command::Check { store } => check::run(out, &store),
-        Command::Create { image, size } => size::create(&image, size),
+        Command::Create { image, size, disk } => size::create(&image, size, disk),
         Command::Grow { image, size } => size::grow(&image, size),
         Command::Export { store, object, bundle } => transfer::export(out, &store, &object, &bundle),
         Command::Import { store, bundle, path } => transfer::import(out, &store, &bundle, &path),

@@ -25,9 +25,9 @@ pub fn parse(text: &str) -> Result<u64, &'static str> {
     if bytes < LEAST { Err("expected at least 4M") } else { Ok(bytes >> 20 << 20) }
 }
 
-pub fn create(path: &Path, size: u64) -> Result<()> {
+pub fn create(path: &Path, size: u64, is_disk: bool) -> Result<()> {
     let existed = path.symlink_metadata().is_ok();
-    let outcome = match Image::create(path, size) {
+    let outcome = match if is_disk { Image::create_disk(path, size) } else { Image::create(path, size) } {
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::AlreadyExists => Err(error.into()),
         Err(error) if existed => Err(explain(error)),
         made => made

@@ -75,9 +75,9 @@ fn exception_signal(registers: &Registers) -> (u32, u32, u64) {
 fn memory_signal(verdict: Verdict, cause: Cause) -> Option<(u32, u32)> {
     match (verdict, cause) {
         (Verdict::Mended, _) => None,
-        (_, Cause::NoSpace) | (Verdict::PastEndOfFile, _) | (Verdict::NotMemory, Cause::NoSuchObject) => {
-            Some((SIGBUS, BUS_ADRERR))
-        }
+        (_, Cause::NoSpace | Cause::Io)
+        | (Verdict::PastEndOfFile, _)
+        | (Verdict::NotMemory, Cause::NoSuchObject) => Some((SIGBUS, BUS_ADRERR)),
         (Verdict::Unmapped, _) | (Verdict::NotMemory, Cause::EmptySlot) => Some((SIGSEGV, SEGV_MAPERR)),
         (Verdict::Forbidden | Verdict::NotMemory, _) => Some((SIGSEGV, SEGV_ACCERR)),
     }
@@ -94,13 +94,18 @@ fn mend_own_fault(frame: &mut UpcallFrame, cause: Cause) {
         if cause != Cause::RangeProtected
             || memory::examine(frame.detail, frame.access, cause) != Verdict::Mended
         {
-            let is_full = matches!(cause, Cause::OutOfMemory | Cause::NoSpace);
-            user::fail_copy(registers, if is_full { Errno::NOSPC } else { Errno::FAULT });
+            let error = match cause {
+                Cause::OutOfMemory | Cause::NoSpace => Errno::NOSPC,
+                Cause::Io => Errno::IO,
+                _ => Errno::FAULT,
+            };
+            user::fail_copy(registers, error);
         }
     } else if cause == Cause::OutOfMemory {
         exit::end_process(WaitStatus::killed(SIGKILL));
-    } else if cause == Cause::NoSpace {
-        log::emergency(format_args!("the store has no room for the page at {:#x}", frame.detail));
+    } else if matches!(cause, Cause::NoSpace | Cause::Io) {
+        let reason = if cause == Cause::Io { "the disk fails" } else { "the store has no room" };
+        log::emergency(format_args!("{reason} for the page at {:#x}", frame.detail));
         exit::end_process(WaitStatus::killed(SIGBUS));
     } else if !matches!(cause, Cause::NoSuchObject | Cause::Denied | Cause::RangeProtected)
         || blank_out(frame.detail).is_err()

@@ -83,7 +83,7 @@ pub fn fail_copy(registers: &mut Registers, error: Errno) {
     (registers.rip, registers.rax) = (twix_copy_end as *const () as u64, error.0 as u64);
 }
 
-/// Copies bytes upwards. A fault on either side gives `EFAULT`, or `ENOSPC` if memory ran out.
+/// Copies bytes upwards. A fault on either side gives `EFAULT`, `ENOSPC` if memory ran out, or `EIO` if the disk failed.
 ///
 /// # Safety
 ///

@@ -56,7 +56,7 @@ calls! {
     __NR_umount2 __NR_swapon __NR_swapoff __NR_reboot "xxxp" __NR_sethostname "bl" __NR_setdomainname
     __NR_iopl __NR_ioperm __NR_create_module __NR_init_module __NR_delete_module __NR_get_kernel_syms
     __NR_query_module __NR_quotactl __NR_nfsservctl __NR_getpmsg __NR_putpmsg __NR_afs_syscall __NR_tuxcall
-    __NR_security __NR_gettid "" __NR_readahead __NR_setxattr "ssblx" __NR_lsetxattr "ssblx"
+    __NR_security __NR_gettid "" __NR_readahead "dll" __NR_setxattr "ssblx" __NR_lsetxattr "ssblx"
     __NR_fsetxattr "dsblx" __NR_getxattr "sspl" __NR_lgetxattr "sspl" __NR_fgetxattr "dspl"
     __NR_listxattr "spl" __NR_llistxattr "spl" __NR_flistxattr "dpl" __NR_removexattr "ss"
     __NR_lremovexattr "ss" __NR_fremovexattr "ds" __NR_tkill "dS" __NR_time "p" __NR_futex "pxdxpx"

@@ -1,5 +1,5 @@
 //! The first program. It builds the file tree from the initrd, starts the first process, and then is the process
-//! service. It has one thread, and runs on the kernel alone.
+//! service. It runs on the kernel alone, with one thread, and on a disk with one more that keeps the pager running.
 
 #![no_std]
 #![no_main]
@@ -8,6 +8,7 @@ extern crate alloc;
 extern crate licorice_bytes;
 
 mod first;
+mod pager;
 mod service;
 mod support;
 
@@ -16,7 +17,7 @@ use core::ops::Range;
 use libtwz::lock::Token;
 use libtwz::mapping::Mapping;
 use libtwz::sys;
-use licorice_abi::{CreateSpec, InfoFlags, ObjectFlags, ObjectId, Protection, Settings, SystemInfo};
+use licorice_abi::{CreateSpec, InfoFlags, Medium, ObjectFlags, ObjectId, Protection, Settings, SystemInfo};
 use twix_shared::node::Author;
 use twix_shared::unpack;
 
@@ -29,8 +30,13 @@ use crate::support::{OrStop, stop};
 extern "C" fn _start(low: u64, high: u64, length: u64) -> ! {
     // SAFETY: this is the first thing that the program does.
     unsafe { support::set_up() }.or_stop("cannot start");
-    let system = sys::system_info(InfoFlags::empty()).or_stop("cannot read the clock");
-    let (twix, log_inbox) = consume_initrd(ObjectId { low, high }, length, &system);
+    let describe = || sys::system_info(InfoFlags::empty()).or_stop("cannot read the clock");
+    let initrd = Mapping::new(ObjectId { low, high }, Protection::READ).or_stop("cannot map the initrd");
+    if describe().store_medium == Medium::Paged as u64 {
+        pager::start(&initrd, length).or_stop("cannot start the pager");
+    }
+    let system = describe();
+    let (twix, log_inbox) = consume_initrd(initrd, length, &system);
 
     let mut service = Service::new(&system, twix, log_inbox).or_stop("cannot start the process service");
     service.start_first().or_stop("cannot start the first process");
@@ -38,8 +44,8 @@ extern "C" fn _start(low: u64, high: u64, length: u64) -> ! {
 }
 
 /// Returns twix and the log's inbox. The files go on sharing the initrd's pages.
-fn consume_initrd(id: ObjectId, length: u64, system: &SystemInfo) -> (Twix, ObjectId) {
-    let initrd = Mapping::new(id, Protection::READ).or_stop("cannot map the initrd");
+fn consume_initrd(initrd: Mapping, length: u64, system: &SystemInfo) -> (Twix, ObjectId) {
+    let id = initrd.id();
     let author = Author { token: Token::current().or_stop("cannot start"), now: system.clock.boot_time };
     let inbox = CreateSpec { flags: ObjectFlags::FIXED_RANGES, ..system_object() };
     let inbox = sys::object_create(&inbox, &[]).or_stop("cannot make the log");

@@ -31,7 +31,7 @@ const STACK_IN_USE: u64 = 32 << 10;
 
 struct Allocator(UnsafeCell<Heap>);
 
-// SAFETY: there is one thread, and the fault handler does not allocate.
+// SAFETY: only the first thread allocates, and its fault handler does not.
 unsafe impl Sync for Allocator {}
 
 #[global_allocator]
@@ -158,6 +158,7 @@ extern "C" fn mend(frame: &UpcallFrame) {
                 | Cause::Denied
                 | Cause::OutOfMemory
                 | Cause::NoSpace
+                | Cause::Io
                 | Cause::NoSuchObject,
             ),
             Some(victim),

@@ -40,7 +40,16 @@ pub fn print(out: &mut dyn Write, flags: InfoFlags) -> Result {
         ("boot_time", info.clock.boot_time / 1_000_000_000),
         ("memory_nodes", nodes().count() as u64),
     ];
-    for (key, value) in numbers {
+    let disk = [
+        ("cached_frames", info.cached_frames),
+        ("dirty_frames", info.dirty_frames),
+        ("disk_reads", info.disk_reads),
+        ("disk_writes", info.disk_writes),
+        ("disk_commits", info.disk_commits),
+        ("disk_errors", info.disk_errors),
+        ("pagers", info.pagers),
+    ];
+    for (key, value) in numbers.into_iter().chain(disk.into_iter().filter(|_| info.pagers > 0)) {
         writeln!(out, "{key}: {value}")?;
     }
     for (node, frames) in nodes() {

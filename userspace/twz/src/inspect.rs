@@ -34,6 +34,7 @@ impl Contents {
             (Some(Kind::Thread), _) => Self::Other("thread"),
             (Some(Kind::Context), _) => Self::Other("context"),
             (Some(Kind::Gate), _) => Self::Other("gate"),
+            (Some(Kind::Device), _) => Self::Other("device"),
             (_, 0o100_000) => node("file"),
             (_, 0o040_000) => node("directory"),
             (_, 0o120_000) => node("symlink"),

@@ -1,6 +1,7 @@
 //! `twz`: shows the system and its log, works on objects, and shows and edits rights and contexts.
 
 mod context;
+mod devices;
 mod dump;
 mod failure;
 mod graph;
@@ -26,6 +27,7 @@ const HELP: &str = "\
 Usage: twz COMMAND [ARGUMENT...]
 
   info [--trim]                  describe the system and its store; --trim drops cached translations
+  devices                        list the PCI devices, with the contexts that drive them
   log                            print the system log
   log MESSAGE...                 add a line to it
   trace [-o FILE] COMMAND...     run a command, and show its calls and its children's on standard error
@@ -81,6 +83,7 @@ fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
     match (&*command, rest, option) {
         ("info", [], _) => info::print(out, InfoFlags::empty()),
         ("info", [option], _) if option == "--trim" => info::print(out, InfoFlags::TRIM),
+        ("devices", [], _) => devices::print(out),
         ("log", [], _) => log::print(out),
         ("log", words, _) => log::add(words),
         ("graph", [option, object], _) | ("graph", [object, option], None) if option == "--dot" => {

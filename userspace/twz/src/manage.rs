@@ -40,6 +40,7 @@ pub fn remove(out: &mut dyn Write, argument: &OsString) -> Result {
         _ if record.id == system.root_context => Some("the root context cannot be removed"),
         _ if record.id == system.events => Some("the kernel's event object cannot be removed"),
         _ if record.id == system.store_root => Some("the store's root cannot be removed"),
+        Some(Kind::Device) => Some("a device cannot be removed"),
         Some(Kind::Thread) => Some("a thread cannot be removed; kill its process"),
         Some(Kind::View) if record.threads > 0 || !record.flags.contains(ObjectFlags::PERSISTENT) => {
             Some("a view cannot be removed; kill its process")
@@ -81,7 +82,7 @@ pub fn sweep(out: &mut dyn Write, owner: Option<&OsString>) -> Result {
             let records = batch[..count].iter().filter_map(|&id| sys::object_stat(id).ok());
             let left =
                 records.filter(|record| (record.kind == Kind::Context as u32) == contexts && is_left(record));
-            // The kernel refuses to delete its own two objects.
+            // The kernel refuses to delete its own objects.
             deleted +=
                 left.filter(|record| sys::object_delete(record.id, ObjectFlags::empty()).is_ok()).count();
         }

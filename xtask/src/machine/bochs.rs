@@ -24,7 +24,8 @@ const INSTRUCTIONS_PER_SECOND: u32 = 50_000_000;
 /// What of `options` Bochs cannot give, if anything, and what to do about it.
 pub fn obstacle(options: &Options) -> Option<&'static str> {
     let obstacles = [
-        (options.needs_nvm, "has no persistent memory; leave out --nvm and --nvm-size"),
+        (options.needs_store, "has no persistent memory and no NVMe; leave out --nvm, --nvm-size and --disk"),
+        (options.devices.has_any(), "takes no devices; leave out --forward, --device and --iommu"),
         (options.numa.is_some(), "has one memory node; leave out --numa"),
         (options.icount, "cannot take --icount, which is QEMU's"),
         (options.profile.is_some(), "cannot take --profile"),

@@ -13,12 +13,12 @@ use anyhow::Result;
 
 use super::cd::Payload;
 use super::emulator::{Emulator, Explain, Stop, Streams};
-use super::kernel_log::{self, CANNOT_BOOT, PANIC, STORE_REFUSED};
+use super::kernel_log::{self, CANNOT_BOOT, NOT_WRITTEN, PANIC, STORE_REFUSED};
 use super::limine::Release;
 use super::options::{self, Accel};
 use super::plan::Attempt;
 use super::qemu::{self, Medium};
-use super::{Ending, Job, Nvm, Options, Outcome, Output, bochs, grub, link};
+use super::{Ending, Job, Options, Outcome, Output, Store, bochs, grub, link};
 use crate::build::Kernel;
 use crate::host::join;
 
@@ -78,15 +78,21 @@ impl Boot<'_> {
             (watch, join(log), join(summary), join(complaints))
         });
         let (status, mut summary) = (emulator.wait()?, summary?);
-        if let Some(Err(error)) = self.options.nvm.as_deref().map(Nvm::write_back) {
+        if let Some(Err(error)) = self.options.store.as_deref().map(Store::write_back) {
             summary.problems.push(format!("{error:#}"));
+        }
+
+        if log.contains(NOT_WRITTEN) {
+            summary
+                .problems
+                .push("the guest could not write its last changes. Is the host's disk full?".into());
         }
 
         let ending = match (explain(status, &complaints), watch.verdict, summary.status) {
             (Stop::GaveUp, ..) if log.rfind(PANIC) >= log.rfind(CANNOT_BOOT) => {
                 Ending::Panicked(kernel_log::symbolize(&kernel_log::cut(&mut log, PANIC), &self.kernel.file))
             }
-            (Stop::GaveUp, ..) => match (kernel_log::cut(&mut log, CANNOT_BOOT), &self.options.nvm) {
+            (Stop::GaveUp, ..) => match (kernel_log::cut(&mut log, CANNOT_BOOT), &self.options.store) {
                 (reason, Some(nvm)) if reason.starts_with(STORE_REFUSED) => {
                     Ending::StoreRefused(format!("{reason}\nxtask: {}", nvm.advice()))
                 }
@@ -105,7 +111,7 @@ impl Boot<'_> {
             (Stop::PoweredOff, None, status) => Ending::Exited(status.unwrap_or(0)),
             (Stop::Reset, None, _) => Ending::Reset,
             (Stop::Other(said), None, _) => {
-                let is_short_of_room = status.signal() == Some(libc::SIGBUS) && self.options.nvm.is_some();
+                let is_short_of_room = status.signal() == Some(libc::SIGBUS) && self.options.store.is_some();
                 let hint = if is_short_of_room { ". Is the host's disk too full for the image?" } else { "" };
                 let text = format!("{} ended ({status}){hint}\n{said}", emulator.name);
                 Ending::EmulatorFailed(text.trim_end().into())
@@ -117,9 +123,10 @@ impl Boot<'_> {
     fn start(&self, attempt: Attempt) -> Result<(Emulator, Streams, Explain)> {
         let Self { kernel, initrd, options, .. } = *self;
         let in_bochs = attempt.accel == Accel::Bochs;
-        // Should the firmware ever hide the image, /home must not quietly end with the run.
-        let store = if options.nvm.is_some() && !in_bochs { "required" } else { "auto" };
-        let command_line = &options::command_line(attempt.translation, store, &options.kernel_args);
+        let store = options.store.as_deref().filter(|_| !in_bochs).map_or("auto", Store::kernel_word);
+        let iommu = options.has_iommu().then(|| "iommu=required".to_owned());
+        let words: Vec<_> = iommu.into_iter().chain(options.kernel_args.iter().cloned()).collect();
+        let command_line = &options::command_line(attempt.translation, store, &words);
         let payload = Payload { kernel: &kernel.file, initrd, command_line };
         let cd = match options.loader(attempt.accel) {
             options::Boot::Direct => {

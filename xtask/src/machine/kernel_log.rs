@@ -12,6 +12,7 @@ use crate::symbols::functions_at;
 pub const PANIC: &str = "kernel panic: ";
 pub const CANNOT_BOOT: &str = "cannot boot: ";
 pub const STORE_REFUSED: &str = "cannot boot: store: ";
+pub const NOT_WRITTEN: &str = "disk: the last changes could not be written";
 /// Starts a line that holds one return address, in hexadecimal.
 const FRAME: &str = "  at 0x";
 

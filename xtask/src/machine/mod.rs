@@ -5,6 +5,7 @@
 mod bochs;
 mod boot;
 pub mod cd;
+mod devices;
 mod emulator;
 mod gdb;
 mod get;
@@ -14,11 +15,11 @@ mod kernel_log;
 pub mod limine;
 mod link;
 mod loopback;
-mod nvm;
 pub mod options;
 mod outcome;
 mod plan;
 mod qemu;
+mod store;
 
 use std::env;
 use std::ffi::OsString;
@@ -30,12 +31,12 @@ use anyhow::{Context, Result};
 
 pub use self::get::Get;
 pub use self::input::Input;
-pub use self::nvm::{Nvm, NvmFlags};
 use self::options::Accel;
 pub use self::options::Options;
 pub use self::outcome::{Ending, Outcome};
 use self::plan::Attempt;
 pub use self::qemu::run_other;
+pub use self::store::{Store, StoreFlags};
 use crate::build::Kernel;
 use crate::host::progress::{self, Step};
 use crate::host::tools::{self, Tool};
@@ -81,6 +82,7 @@ impl Job {
 /// the user need not wait for a build to hear it.
 pub fn check(options: &Options) -> Result<Accel> {
     let accel = plan::attempts(options, kvm::probe())?[0].accel;
+    options.devices.check_ports()?;
     if options.loader(accel) == options::Boot::Limine {
         limine::Release::find(options.limine.as_deref())?;
     }
@@ -120,7 +122,7 @@ pub fn run_altered(
         boot.run(attempt, patience, &mut output)
     };
 
-    let patience = |attempt: Attempt| attempt.patience(size, options.nvm.as_deref().map_or(0, Nvm::size));
+    let patience = |attempt: Attempt| attempt.patience(size, options.store.as_deref().map_or(0, Store::size));
     let (last, earlier) = attempts.split_last().expect("there is at least one attempt");
     for (attempt, next) in earlier.iter().zip(&attempts[1..]) {
         let outcome = try_once(*attempt, Some(patience(*attempt)))?;
@@ -129,7 +131,7 @@ pub fn run_altered(
         }
         progress::print(&outcome.report(!options.verbose));
         progress::note(&format!("{attempt} did not reach init; falling back to {next}"));
-        if next.accel == Accel::Bochs && options.nvm.is_some() {
+        if next.accel == Accel::Bochs && options.store.is_some() {
             progress::note(NO_PERSISTENCE);
         }
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use super::Nvm;
+use super::Store;
+use super::devices::Devices;
 use crate::host::tools::{self, Tool};
 use crate::image;
 use crate::profile::Profile;
@@ -97,14 +98,16 @@ pub struct Options {
     /// Show the kernel's log and the output of every build step
     #[arg(long)]
     pub verbose: bool,
+    #[command(flatten)]
+    pub devices: Devices,
     /// Only `cargo xtask run` opens the user's image, so tests and benchmarks cannot reach it by default.
     #[arg(skip)]
-    pub nvm: Option<Arc<Nvm>>,
+    pub store: Option<Arc<Store>>,
     #[arg(skip)]
     pub profile: Option<Arc<Profile>>,
     /// Whether the user named the image, so that a machine which cannot take one will not do.
     #[arg(skip)]
-    pub needs_nvm: bool,
+    pub needs_store: bool,
     /// The programs whose symbols gdb gets, besides the kernel's.
     #[arg(skip)]
     pub symbols: Vec<PathBuf>,
@@ -119,6 +122,10 @@ impl Default for Options {
 impl Options {
     pub fn cpus(&self) -> u32 {
         self.smp.unwrap_or(if self.icount { 1 } else { 2 })
+    }
+
+    pub fn has_iommu(&self) -> bool {
+        self.devices.has_iommu(self.store.as_ref().is_some_and(|store| store.is_disk))
     }
 
     pub fn loader(&self, accel: Accel) -> Boot {

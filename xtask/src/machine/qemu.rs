@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use super::emulator::{Emulator, Explain, Stop, Streams};
 use super::options::{Accel, Firmware, MIB, Options, word};
 use super::plan::Attempt;
-use super::{Nvm, gdb, kernel_log};
+use super::{Store, gdb, kernel_log};
 use crate::build::Kernel;
 use crate::host::{process, progress, tools};
 
@@ -37,9 +37,7 @@ pub fn start(
 ) -> Result<(Emulator, Streams, Explain)> {
     let mut command = Command::new(tools::QEMU.path()?);
     command.args(hardware(options, attempt));
-    if let Some(nvm) = &options.nvm {
-        nvm.attach(&mut command);
-    }
+    attach_devices(&mut command, options);
     if let Some(profile) = &options.profile {
         let path = process::inherit_as_path(&mut command, &profile.samples);
         command.args(["-chardev", &format!("file,id=profile,path={path}")]);
@@ -98,7 +96,7 @@ pub fn start(
 pub fn run_other(kernel: &Path, initrd: &File, command_line: &str, options: &Options) -> Result<String> {
     let mut command = Command::new(tools::QEMU.path()?);
     command.args(hardware(options, Attempt { accel: options.accel, translation: options.translation }));
-    options.nvm.iter().for_each(|nvm| nvm.attach(&mut command));
+    attach_devices(&mut command, options);
     let (initrd, (console, writer)) = (process::inherit_as_path(&mut command, initrd), io::pipe()?);
     command.arg("-kernel").arg(kernel).args([
         "-initrd",
@@ -116,6 +114,16 @@ pub fn run_other(kernel: &Path, initrd: &File, command_line: &str, options: &Opt
     let shown = ended.recv_timeout(options.timeout.unwrap_or_default());
     emulator.cut_power();
     shown.or_else(|_| bail!("timed out:\n{}", ended.recv()?))
+}
+
+fn attach_devices(command: &mut Command, options: &Options) {
+    // Otherwise SeaBIOS sets up queues for each drive, in memory where QEMU then puts the end of the initrd.
+    command.args(["-boot", "strict=on"]);
+    if options.has_iommu() {
+        command.args(["-device", "intel-iommu,intremap=off"]);
+    }
+    options.store.iter().for_each(|store| store.attach(command));
+    command.args(options.devices.arguments(options.has_iommu()));
 }
 
 fn explain(status: ExitStatus, messages: &str, mut monitor: UnixStream) -> Stop {
@@ -150,8 +158,14 @@ fn hardware(options: &Options, attempt: Attempt) -> Vec<String> {
     let (cpus, mebibytes) = (options.cpus(), options.mem >> 20);
     add("-accel", word(attempt.accel));
     add("-cpu", options.cpu.clone().unwrap_or(default_cpu.into()));
-    let slot = |nvm: &Nvm| format!(",slots=1,maxmem={}M", mebibytes + nvm.size().div_ceil(MIB));
-    add("-m", format!("{mebibytes}M{}", options.nvm.as_deref().map(slot).unwrap_or_default()));
+    let slot = |nvm: &Store| format!(",slots=1,maxmem={}M", mebibytes + nvm.size().div_ceil(MIB));
+    add(
+        "-m",
+        format!(
+            "{mebibytes}M{}",
+            options.store.as_deref().filter(|it| !it.is_disk).map(slot).unwrap_or_default()
+        ),
+    );
     if options.icount {
         add("-icount", "shift=0,sleep=off".into());
     }

@@ -132,7 +132,7 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
     let checks: Vec<_> = all.into_iter().flatten().filter(|check| filter.selects(&check.name)).collect();
     let outside: Vec<_> = outside::ALL.iter().filter(|suite| filter.within(suite.name).is_some()).collect();
     let in_guest = !outside.is_empty()
-        || ["npt", "composed", "home", "runner", "chaos", "bombs", c::PART, ept::PART]
+        || ["npt", "composed", "home", "runner", "chaos", "bombs", "disk", "devices", c::PART, ept::PART]
             .iter()
             .any(|part| filter.within(part).is_some());
     let programs = match (in_guest, filter.within("linux")) {

@@ -13,7 +13,7 @@ use super::report::Report;
 use super::transcript::{Transcript, Verdict};
 use super::{LONG, is_long};
 use crate::host::process;
-use crate::machine::{self, Ending, Job, Nvm, Options, Output};
+use crate::machine::{self, Ending, Job, Options, Output, Store};
 
 /// Only a kernel that hangs should reach this: the runner has a time-out for each test.
 const MACHINE_SECONDS: &str = "900";
@@ -89,6 +89,7 @@ impl Suite {
             ..Self::default()
         };
         let as_user = Self { prefix: "npt/user".into(), environment: "POSIX_USER=1000", ..in_home.clone() };
+        suites.push(Self { prefix: "disk/posix".into(), ..in_home.clone() }.select(programs, filter)?);
         suites.push(in_home.select(programs, filter)?);
         let mut as_user = Self { machine: Some(npt), ..as_user }.select(programs, filter)?;
         let topics = ["processes::", "signals::", "terminals::", "threads::", "users::", "setid::"];
@@ -190,7 +191,10 @@ impl Suite {
         let mut options = Options::try_parse_from(
             ["run", "--timeout", MACHINE_SECONDS].into_iter().chain(flags.split_whitespace()),
         )?;
-        options.nvm = Some(Arc::new(Nvm::temporary(STORE_SIZE)?));
+        let is_on_disk = self.prefix.starts_with("disk/");
+        let store =
+            if is_on_disk { Store::temporary_disk(STORE_SIZE) } else { Store::temporary_nvm(STORE_SIZE) };
+        options.store = Some(Arc::new(store?));
         let mut image = programs.system.image.clone();
         for file in self.files {
             image.add_host(programs.path(file), format!("{GUEST_FOLDER}/{file}"))?;

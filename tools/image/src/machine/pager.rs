@@ -28,6 +28,7 @@ pub enum Fault {
     EmptySlot,
     NotRequested,
     NullPage,
+    Damaged,
     Refused(Error),
     Host(io::Error),
 }
@@ -122,9 +123,14 @@ impl Machine {
             let end = frames.next().map_or(ALL_PAGES.end, |(page, _)| page);
             return Ok(slots::show(addresses(slot, &(page..end)), Shown::Zeros).map(|()| false)?);
         };
+        if medium.damaged.contains(&frame) {
+            return Err(Fault::Damaged);
+        }
         let (is_traced, is_borrowed) = (medium.trace.has_stores(), medium.is_borrowed(frame));
         let follows = |&(step, next): &(u32, (u32, u32))| {
-            next == (page + step, frame + step) && medium.is_borrowed(next.1) == is_borrowed
+            next == (page + step, frame + step)
+                && medium.is_borrowed(next.1) == is_borrowed
+                && !medium.damaged.contains(&next.1)
         };
         let ahead = (1..if is_traced { 1 } else { AHEAD }).zip(frames).take_while(follows).count() as u32;
         let is_writable = protection.contains(Protection::WRITE) && !is_borrowed && (is_write || !is_traced);
@@ -176,6 +182,7 @@ impl fmt::Display for Fault {
             Self::EmptySlot => formatter.write_str("the slot maps no object of an open image"),
             Self::NotRequested => formatter.write_str("the object is not mapped for that"),
             Self::NullPage => formatter.write_str("it is the object's null page"),
+            Self::Damaged => formatter.write_str("the page is damaged on the disk"),
             Self::Refused(error) => error.fmt(formatter),
             Self::Host(error) => error.fmt(formatter),
         }

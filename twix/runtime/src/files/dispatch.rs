@@ -47,7 +47,8 @@ pub fn dispatch(task: &mut Task, number: u64, arguments: &[u64; 6]) -> Option<Re
         __NR_fsync | __NR_fdatasync => sync::fsync(task, fd),
         __NR_syncfs => sync::syncfs(task, fd),
         __NR_sync => sync::sync(task),
-        __NR_fadvise64 => transfer::fadvise(task, fd),
+        __NR_fadvise64 => transfer::fadvise(task, fd, b, c, d as u32),
+        __NR_readahead => transfer::fadvise(task, fd, b, c, transfer::POSIX_FADV_WILLNEED),
         __NR_setxattr..=__NR_fremovexattr => Err(Errno::OPNOTSUPP),
 
         __NR_open => open::openat(task, AT_FDCWD, a, b as u32, c as u32),

@@ -4,6 +4,7 @@ use alloc::rc::Rc;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use licorice_abi::Advice;
 use linux_raw_sys::general::{O_APPEND, POLLIN, POLLOUT, SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET};
 use twix_shared::file::File;
 use twix_shared::imagined::is_imagined;
@@ -19,6 +20,10 @@ use super::wait::{Attempt, Stall, block_on};
 use super::{descriptors, pipe, proc, regular, terminal};
 use crate::task::Task;
 use crate::user;
+
+pub const POSIX_FADV_WILLNEED: u32 = 3;
+const POSIX_FADV_DONTNEED: u32 = 4;
+const POSIX_FADV_NOREUSE: u32 = 5;
 
 /// A transfer that has moved some bytes reports them, whatever ended it.
 #[inline]
@@ -267,7 +272,16 @@ pub fn lseek(task: &mut Task, fd: i32, distance: i64, whence: u32) -> Result<u64
     }
 }
 
-/// Files are mapped memory, so no advice can help.
-pub fn fadvise(task: &mut Task, fd: i32) -> Result<u64> {
-    check_position(&*descriptors::get(task, fd)?, Some(0)).map(|()| 0)
+/// Also `readahead`. The kernel finds out for itself whether reads are in order.
+pub fn fadvise(task: &mut Task, fd: i32, start: u64, length: u64, advice: u32) -> Result<u64> {
+    let description = descriptors::get(task, fd)?;
+    check_position(&description, Some(0))?;
+    let bytes = start..if non_negative(length)? == 0 { u64::MAX } else { start.saturating_add(length) };
+    match (advice, &description.target) {
+        (POSIX_FADV_WILLNEED, Target::Regular(file)) => file.advise(bytes, Advice::Prefetch),
+        (POSIX_FADV_DONTNEED, Target::Regular(file)) => file.advise(bytes, Advice::Evict),
+        (..=POSIX_FADV_NOREUSE, _) => Ok(()),
+        _ => Err(Errno::INVAL),
+    }
+    .map(|()| 0)
 }

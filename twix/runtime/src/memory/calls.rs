@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use libtwz::sys;
-use licorice_abi::{OBJECT_SIZE, PAGE_SIZE, Protection, USER_END};
+use licorice_abi::{Advice, OBJECT_SIZE, PAGE_SIZE, Protection, USER_END};
 use linux_raw_sys::general::{
     MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTNEED, MADV_FREE, MADV_NOHUGEPAGE, MADV_NORMAL,
     MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MAP_32BIT, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE,
@@ -180,12 +180,23 @@ pub fn madvise(address: u64, length: u64, advice: u64) -> Result<u64> {
     let range = pages(address, length)?;
     let discards = match advice as u32 {
         MADV_DONTNEED | MADV_FREE => true,
+        MADV_WILLNEED => false,
         // These ask for nothing that is not so already.
-        MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_DOFORK | MADV_NOHUGEPAGE
-        | MADV_DONTDUMP | MADV_DODUMP => false,
+        MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_DOFORK | MADV_NOHUGEPAGE | MADV_DONTDUMP
+        | MADV_DODUMP => false,
         _ => return Err(Errno::INVAL),
     };
     let space = lock_mapped(&range)?;
+    for region in space
+        .regions()
+        .within(range.clone())
+        .filter(|it| advice as u32 == MADV_WILLNEED && it.flags & FILE != 0)
+    {
+        // A mapping may outlast the right to name its file, and advice may be ignored.
+        let _ = backing::each_object(&region, |it| {
+            Ok(sys::object_advise(it.object, it.offset..it.offset + (it.end - it.start), Advice::Prefetch)?)
+        });
+    }
     let mut private = space.regions().within(range).filter(|region| discards && region.flags & SHARED == 0);
     private.try_for_each(|region| backing::discard(&region)).map(|()| 0)
 }
@@ -224,7 +235,7 @@ pub fn msync(task: &Task, address: u64, length: u64, flags: u64) -> Result<u64> 
     Ok(0)
 }
 
-/// `mlock` and `munlock`. Nothing is ever paged out.
+/// `mlock` and `munlock`. A program's own memory is never paged out, and a file's pages are not kept in.
 pub fn mlock(address: u64, length: u64) -> Result<u64> {
     lock_mapped(&pages(page_of(address), length.saturating_add(address % PAGE_SIZE))?).map(|_| 0)
 }

@@ -63,6 +63,7 @@ impl fmt::Display for Fault {
 fn reason(cause: Cause, verdict: Verdict) -> &'static str {
     match (cause, verdict) {
         (Cause::NoSpace, _) => "for which the store has no room",
+        (Cause::Io, _) => "for which the disk fails",
         (_, Verdict::PastEndOfFile) => "past the end of the mapped file",
         (_, Verdict::Unmapped) | (Cause::EmptySlot, _) => "where nothing is mapped",
         (Cause::NoSuchObject, _) => "in an object that does not exist",

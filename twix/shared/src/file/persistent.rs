@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use libtwz::lock::{Guard, Token};
 use libtwz::mapping::Shared;
 use libtwz::sys;
-use licorice_abi::{ObjectId, PAGE_SIZE, Protection};
+use licorice_abi::{Advice, ObjectId, PAGE_SIZE, Protection};
 
 use super::{Copier, File, Span, pages};
 use crate::node::{Author, BODY_OFFSET, DATA_OFFSET, NODE_ROOM, Status};
@@ -70,9 +70,9 @@ impl File {
             return Ok(());
         }
         if self.0.header().short_target[MAPPED].load(Acquire) != 0 {
-            sys::object_sync(self.id(), pages(0..self.size().min(NODE_ROOM)))?;
+            sys::object_advise(self.id(), pages(0..self.size().min(NODE_ROOM)), Advice::WriteFirst)?;
         }
-        self.sync_extents(0..self.size())?;
+        self.persist_extents(0..self.size())?;
         if !self.0.protection().contains(Protection::WRITE) {
             // A range is forgotten only once it is durable, so this needs no lock.
             return self.flush();
@@ -82,9 +82,17 @@ impl File {
         self.flush_and_forget()
     }
 
-    fn sync_extents(&self, bytes: Range<u64>) -> Result<()> {
+    /// A barrier must follow.
+    fn persist_extents(&self, bytes: Range<u64>) -> Result<()> {
         let positions = DATA_OFFSET + bytes.start.max(NODE_ROOM)..DATA_OFFSET + bytes.end;
-        self.1.each(&self.0, positions, |_, id, range| Ok(sys::object_sync(id, range)?))
+        self.1.each(&self.0, positions, |_, id, range| Ok(sys::object_advise(id, range, Advice::WriteFirst)?))
+    }
+
+    /// Passes `advice` about some of the file's bytes on to the pager.
+    pub fn advise(&self, bytes: Range<u64>, advice: Advice) -> Result<()> {
+        let end = if self.0.is_persistent() { bytes.end.min(self.size()) } else { 0 };
+        let positions = DATA_OFFSET + bytes.start.min(end)..DATA_OFFSET + end;
+        self.1.each(&self.0, positions, |_, id, range| Ok(sys::object_advise(id, range, advice)?))
     }
 
     fn flush(&self) -> Result<()> {
@@ -131,10 +139,10 @@ impl File {
         Ok(guard)
     }
 
-    /// Runs `change` with the file durably on the roster, and locked.
+    /// Runs `change` with the file locked, and on the roster before any of the change is durable.
     fn while_listed<T>(&self, tree: &Tree, token: Token, change: impl FnOnce() -> Result<T>) -> Result<T> {
         tree.while_listed(self.id(), Seating::Any, token, || {
-            self.0.barrier()?;
+            self.0.order()?;
             let _guard = self.lock(token)?;
             change()
         })
@@ -153,7 +161,7 @@ impl File {
         let end = size.next_multiple_of(PAGE_SIZE);
         self.clear(size..end)?;
         self.0.persist_range(DATA_OFFSET + size.min(NODE_ROOM)..DATA_OFFSET + end.min(NODE_ROOM))?;
-        self.sync_extents(size..end)?;
+        self.persist_extents(size..end)?;
         self.0.barrier()?;
         self.discard_from(size)
     }
@@ -179,7 +187,9 @@ impl File {
             self.clear_gap(start)?;
             let outcome =
                 self.take_pages(start, length).and_then(|room| self.store(span, room, author, copy));
-            if outcome == Ok(length) { self.0.sync_status() } else { self.trim() }.and(outcome)
+            let is_whole = outcome == Ok(length);
+            if is_whole { self.0.persist_status().and_then(|()| self.0.order()) } else { self.trim() }
+                .and(outcome)
         })
     }
 

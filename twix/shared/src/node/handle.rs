@@ -109,6 +109,13 @@ impl Node {
         if self.is_persistent() { Ok(durable::barrier(self.medium()?)?) } else { Ok(()) }
     }
 
+    /// Keeps later stores from becoming durable before all that the thread has persisted.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn order(&self) -> Result<()> {
+        if self.is_persistent() { Ok(durable::order(self.medium()?)?) } else { Ok(()) }
+    }
+
     /// Makes the size and the times durable, along with all that the thread has persisted.
     pub fn sync_status(&self) -> Result<()> {
         self.persist_status()?;

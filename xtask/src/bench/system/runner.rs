@@ -12,7 +12,7 @@ use super::linux::Linux;
 use crate::build::{self, System, ports, program};
 use crate::host::{self, process, tools};
 use crate::machine::options::{Accel, Translation, word};
-use crate::machine::{self, Job, Nvm, Options, Output};
+use crate::machine::{self, Job, Options, Output, Store};
 
 const PACKAGE: &str = "bench-system";
 const STORE_SIZE: u64 = 256 << 20;
@@ -91,7 +91,7 @@ impl Runner {
 
     /// One boot, with a blank store. Returns what `script` printed.
     pub fn run(&self, side: Side, options: &Options, script: &str) -> Result<String> {
-        let options = Options { nvm: Some(Arc::new(Nvm::temporary(STORE_SIZE)?)), ..options.clone() };
+        let options = Options { store: Some(Arc::new(Store::temporary_nvm(STORE_SIZE)?)), ..options.clone() };
         let Side::Licorice(translation) = side else { return self.linux.run(&options, script) };
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let (output, options) =

@@ -12,7 +12,7 @@ pub use random::*;
 pub use service::*;
 pub use thread::*;
 
-use libtwz::abi::{InfoFlags, OBJECT_SIZE, ObjectId, SystemInfo};
+use libtwz::abi::{InfoFlags, Medium, OBJECT_SIZE, ObjectId, SystemInfo};
 use libtwz::sys;
 use libtwz::view::OBJECT_SLOTS;
 
@@ -25,6 +25,10 @@ pub const UNMAPPED: u64 = UNUSED_SLOT as u64 * OBJECT_SIZE + PAGE;
 
 pub fn system() -> SystemInfo {
     sys::system_info(InfoFlags::empty()).unwrap()
+}
+
+pub fn store_medium() -> Medium {
+    if system().pagers > 0 { Medium::Paged } else { Medium::Nvm }
 }
 
 /// The system's counters, with no frames spent on cached translations.

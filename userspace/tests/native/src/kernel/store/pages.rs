@@ -31,7 +31,7 @@ fn only_a_write_takes_a_frame_and_it_comes_from_the_store() {
     assert!((0..200).all(|page| object.get(page * PAGE) == page + 1));
     assert_eq!(
         [object.stat().medium, Raw::new().stat().medium],
-        [Medium::Nvm as u32, Medium::Volatile as u32]
+        [store_medium() as u32, Medium::Volatile as u32]
     );
 }
 
