@@ -147,9 +147,57 @@ impl<const N: usize> Stream<N> {
         Ok(length)
     }
 
+    /// For a caller that keeps other readers out: as [`Self::read_with`], but it passes over the first `skip` bytes and
+    /// consumes nothing.
+    #[doc(hidden)]
+    pub fn peek_with<E>(
+        &self,
+        skip: usize,
+        most: usize,
+        mut take: impl FnMut(*const u8, Range<usize>) -> core::result::Result<(), E>,
+    ) -> core::result::Result<usize, E> {
+        let length = most.min(self.available().saturating_sub(skip));
+        let position = self.consumed().wrapping_add(skip as u64);
+        self.pieces(position, length, |piece, range| take(piece, range)).map(|()| length)
+    }
+
+    /// For the same caller: copies bytes into `buffer`, and returns how many.
+    #[doc(hidden)]
+    pub fn peek(&self, skip: usize, buffer: &mut [u8]) -> usize {
+        let Ok(length) = self.peek_with::<Infallible>(skip, buffer.len(), |piece, range| {
+            // SAFETY: as in `write_slice`.
+            unsafe { piece.copy_to_nonoverlapping(buffer[range.clone()].as_mut_ptr(), range.len()) };
+            Ok(())
+        });
+        length
+    }
+
+    /// For the same caller: drops up to `count` bytes.
+    #[doc(hidden)]
+    pub fn consume(&self, count: usize) {
+        if count > 0 {
+            let Ok(_) = self.read_under::<_, Infallible>(|_| Ok(()), count, |_, _| Ok(()));
+        }
+    }
+
+    /// As [`Self::try_write`], for the only writer. It takes no lock, so no reader can make it wait.
+    #[doc(hidden)]
+    pub fn write_alone(&self, bytes: &[u8], least: usize) -> usize {
+        self.write_slice(|_| Ok(()), bytes, least)
+    }
+
     /// Writes what fits of `bytes`, or nothing unless `least` bytes fit, and returns how many it wrote.
     pub fn try_write(&self, token: Token, bytes: &[u8], least: usize) -> usize {
-        let Ok(length) = self.write_with::<Infallible>(token, least, bytes.len(), |piece, range| {
+        self.write_slice(|lock| Ok(lock.lock(token)), bytes, least)
+    }
+
+    fn write_slice<'a, G>(
+        &'a self,
+        exclude: impl FnOnce(&'a Lock) -> core::result::Result<G, Infallible>,
+        bytes: &[u8],
+        least: usize,
+    ) -> usize {
+        let Ok(length) = self.write_under(exclude, least, bytes.len(), |piece, range| {
             // SAFETY: the piece is `range.len()` bytes of the ring, which no slice overlaps.
             unsafe { piece.copy_from_nonoverlapping(bytes[range.clone()].as_ptr(), range.len()) };
             Ok(())
@@ -160,7 +208,7 @@ impl<const N: usize> Stream<N> {
     /// Reads what is there into `buffer`, and returns how many bytes that was.
     pub fn try_read(&self, token: Token, buffer: &mut [u8]) -> usize {
         let Ok(length) = self.read_with::<Infallible>(token, buffer.len(), |piece, range| {
-            // SAFETY: as in `try_write`.
+            // SAFETY: as in `write_slice`.
             unsafe { piece.copy_to_nonoverlapping(buffer[range.clone()].as_mut_ptr(), range.len()) };
             Ok(())
         });

@@ -1,6 +1,6 @@
 //! The program's floating-point and vector registers.
 //!
-//! twix's own code never uses them, so they are saved only for a signal handler or a new thread.
+//! twix's own code never uses them, so they are saved only for a signal handler, a new thread or a gate.
 
 use core::arch::asm;
 use core::arch::x86_64::{__cpuid, __cpuid_count};

@@ -61,6 +61,14 @@ impl Errno {
     pub const NOPROTOOPT: Self = Self(errno::ENOPROTOOPT as i32);
     pub const ADDRINUSE: Self = Self(errno::EADDRINUSE as i32);
     pub const CONNREFUSED: Self = Self(errno::ECONNREFUSED as i32);
+    pub const ADDRNOTAVAIL: Self = Self(errno::EADDRNOTAVAIL as i32);
+    pub const NETDOWN: Self = Self(errno::ENETDOWN as i32);
+    pub const NETUNREACH: Self = Self(errno::ENETUNREACH as i32);
+    pub const CONNRESET: Self = Self(errno::ECONNRESET as i32);
+    pub const ALREADY: Self = Self(errno::EALREADY as i32);
+    pub const INPROGRESS: Self = Self(errno::EINPROGRESS as i32);
+    pub const DESTADDRREQ: Self = Self(errno::EDESTADDRREQ as i32);
+    pub const CONNABORTED: Self = Self(errno::ECONNABORTED as i32);
     pub const ISCONN: Self = Self(errno::EISCONN as i32);
     pub const NOTCONN: Self = Self(errno::ENOTCONN as i32);
     pub const MSGSIZE: Self = Self(errno::EMSGSIZE as i32);

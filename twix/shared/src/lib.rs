@@ -16,6 +16,7 @@ pub mod errno;
 pub mod file;
 pub mod home;
 pub mod imagined;
+pub mod internet;
 pub mod lease;
 pub mod line;
 pub mod node;

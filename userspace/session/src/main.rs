@@ -1,4 +1,4 @@
-//! The guest's first process: starts the log service and the resumable programs, runs one job, and powers off.
+//! The guest's first process: starts the services and the resumable programs, runs one job, and powers off.
 //!
 //! xtask leaves the job in the initrd and listens on the second serial port. Booted in any other way, the
 //! machine gets a shell on the first serial port. `session JOB` runs a job as an ordinary program, with
@@ -9,6 +9,7 @@
 mod account;
 mod export;
 mod link;
+mod network;
 mod relay;
 mod resume;
 mod shell;
@@ -71,7 +72,12 @@ fn boot() -> io::Result<()> {
         log(format_args!("cannot start {LOG_SERVICE}: {error}"));
     }
     env::set_current_dir(HOME).map_err(about(HOME))?;
+    let notice = network::post_notice();
+    // This forks, so it comes before there is a second thread.
     resume::start_all();
+    if let Err(error) = notice.and_then(network::start) {
+        log(format_args!("there will be no network: {error}"));
+    }
     let open = |port| File::options().read(true).write(true).open(port).map_err(about(port));
     let (job, link) = match read_job(JOB_PATH.as_ref()) {
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -18,6 +18,7 @@ mod gdb;
 mod invocation;
 mod kill;
 mod linked;
+mod net;
 mod new;
 mod nibble;
 mod outside;
@@ -110,6 +111,7 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
         kill::checks(),
         ept::checks(),
         bench::checks(),
+        net::checks(),
         new::checks(),
         linked::checks(),
         ports::checks(),
@@ -132,9 +134,21 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
     let checks: Vec<_> = all.into_iter().flatten().filter(|check| filter.selects(&check.name)).collect();
     let outside: Vec<_> = outside::ALL.iter().filter(|suite| filter.within(suite.name).is_some()).collect();
     let in_guest = !outside.is_empty()
-        || ["npt", "composed", "home", "runner", "chaos", "bombs", "disk", "devices", c::PART, ept::PART]
-            .iter()
-            .any(|part| filter.within(part).is_some());
+        || [
+            "npt",
+            "composed",
+            "home",
+            "runner",
+            "chaos",
+            "bombs",
+            "disk",
+            "devices",
+            "net",
+            c::PART,
+            ept::PART,
+        ]
+        .iter()
+        .any(|part| filter.within(part).is_some());
     let programs = match (in_guest, filter.within("linux")) {
         (false, None) => None,
         _ => Some(Programs::build(in_guest)?),

@@ -95,6 +95,27 @@ impl Suite {
         let topics = ["processes::", "signals::", "terminals::", "threads::", "users::", "setid::"];
         as_user.tests.retain(|test| is_long() || topics.iter().any(|topic| test.starts_with(topic)));
         suites.push(as_user);
+        // The network service starts at the first socket and keeps its heap, so `net` has a leak check of its own.
+        let is_internet = |test: &String| test.starts_with("internet::");
+        suites.iter_mut().for_each(|suite| suite.tests.retain(|test| !is_internet(test)));
+        for (part, machine, environment) in
+            [("net/composed", "--translation composed", ""), ("net/npt/user", npt, "POSIX_USER=1000")]
+        {
+            let (prefix, runner_flags, machine) =
+                (part.into(), "--no-leak-check --timeout 120", Some(machine));
+            let suite = Self {
+                prefix,
+                program: "posix",
+                files: &["posix"],
+                runner_flags,
+                environment,
+                machine,
+                ..Self::default()
+            };
+            let mut suite = suite.select(programs, filter)?;
+            suite.tests.retain(is_internet);
+            suites.push(suite);
+        }
         let (prefix, program, runner_flags) = ("runner".into(), "self-test", "--no-leak-check --timeout 120");
         let runner = Self {
             prefix,

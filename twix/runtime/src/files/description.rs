@@ -19,9 +19,9 @@ use twix_shared::{Errno, Result};
 use super::device::OpenDevice;
 use super::epoll::Interests;
 use super::notifier::Notifier;
-use super::proc;
 use super::socket::Socket;
 use super::write_only::WriteOnly;
+use super::{internet, proc};
 use crate::process::users;
 
 /// The status flags that `F_SETFL` can change.
@@ -41,6 +41,7 @@ pub enum Target {
     /// Anything but a directory, opened with `O_PATH`.
     Path(Kept),
     Socket(Socket),
+    Internet(internet::Socket),
     /// It has no node. All of it is in the description's shared object.
     Notifier(Notifier),
     Epoll(Interests),
@@ -111,6 +112,7 @@ impl Description {
             Target::Terminal(pty, _) => pty.id(),
             Target::Device(device) => device.id(),
             Target::Socket(socket) => socket.inbox.id(),
+            Target::Internet(socket) => socket.id(),
             Target::Notifier(_) | Target::Epoll(_) => proc::anonymous(self.shared_id().low as u32),
         }
     }

@@ -4,6 +4,7 @@
 
 use libtwz::name::{LINK_CALL, LOOKUP_CALL};
 use linux_raw_sys::general::*;
+use linux_raw_sys::net::AF_INET;
 use twix_shared::trace::TRACE_CALL;
 use twix_shared::{Errno, Result};
 
@@ -11,8 +12,8 @@ use super::buffers::Buffers;
 use super::poll::{self, Timeout};
 use super::status::{self, Subject};
 use super::{
-    access, attributes, descriptors, epoll, ioctl, listing, locks, names, notifier, open, pipe, socket,
-    space, sync, trace, transfer,
+    access, attributes, descriptors, epoll, internet, ioctl, listing, locks, names, notifier, open, pipe,
+    socket, space, sync, trace, transfer,
 };
 use crate::task::Task;
 use crate::time;
@@ -86,6 +87,22 @@ pub fn dispatch(task: &mut Task, number: u64, arguments: &[u64; 6]) -> Option<Re
         __NR_timerfd_gettime => notifier::timerfd_set(task, fd, 0, None, b),
         __NR_signalfd => notifier::signalfd(task, fd, b, c, 0),
         __NR_signalfd4 => notifier::signalfd(task, fd, b, c, d as u32),
+
+        __NR_socket if a as u32 == AF_INET => internet::socket(task, b as u32, c as u32),
+        __NR_shutdown if internet::is_socket(task, fd) => internet::shutdown(task, fd, b as u32),
+        __NR_bind if internet::is_socket(task, fd) => internet::names::bind(task, fd, b, c as u32),
+        __NR_listen if internet::is_socket(task, fd) => internet::names::listen(task, fd, b as u32),
+        __NR_connect if internet::is_socket(task, fd) => internet::names::connect(task, fd, b, c as u32),
+        __NR_accept if internet::is_socket(task, fd) => internet::names::accept(task, fd, b, c, 0),
+        __NR_accept4 if internet::is_socket(task, fd) => internet::names::accept(task, fd, b, c, d as u32),
+        __NR_getsockname if internet::is_socket(task, fd) => internet::names::get_name(task, fd, false, b, c),
+        __NR_getpeername if internet::is_socket(task, fd) => internet::names::get_name(task, fd, true, b, c),
+        __NR_getsockopt if internet::is_socket(task, fd) => {
+            internet::options::get(task, fd, b as u32, c as u32, d, e)
+        }
+        __NR_setsockopt if internet::is_socket(task, fd) => {
+            internet::options::set(task, fd, b as u32, c as u32, d, e as i32)
+        }
 
         __NR_socket => socket::socket(task, a as u32, b as u32, c as u32),
         __NR_socketpair => socket::pair(task, a as u32, b as u32, c as u32, d),

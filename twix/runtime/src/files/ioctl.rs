@@ -53,6 +53,7 @@ fn unread(task: &mut Task, description: &Description) -> Result<u32> {
         Target::Terminal(pty, End::Master) => pty.terminal().discipline.output.available(),
         Target::Terminal(pty, End::Slave) => pty.terminal().discipline.lock(task.token())?.unread(),
         Target::Socket(socket) => socket.unread(task, description)?,
+        Target::Internet(socket) => socket.unread(),
         _ => return Err(Errno::NOTTY),
     } as u32)
 }

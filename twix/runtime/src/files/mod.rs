@@ -12,6 +12,7 @@ mod device;
 mod dispatch;
 mod epoll;
 mod image;
+mod internet;
 mod ioctl;
 mod listing;
 mod locks;

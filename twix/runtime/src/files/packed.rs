@@ -8,6 +8,7 @@ use linux_raw_sys::general::{O_ACCMODE, O_PATH, O_RDONLY, O_RDWR, O_WRONLY};
 use twix_shared::device::Device;
 use twix_shared::file::File;
 use twix_shared::imagined::is_imagined;
+use twix_shared::internet::PROGRAM_HOLD;
 use twix_shared::node::{self, Kept, Status, WRITING};
 use twix_shared::pipe::{Pipe, Side};
 use twix_shared::pty::{End, Pty};
@@ -19,7 +20,7 @@ use super::description::{CHANGEABLE, Description, Target};
 use super::notifier::Notifier;
 use super::socket::Socket;
 use super::write_only::WriteOnly;
-use super::{device, regular};
+use super::{device, internet, regular};
 use crate::task::Task;
 
 #[derive(Clone, Copy, PartialEq, Eq, TryFromBytes)]
@@ -38,6 +39,7 @@ enum Sort {
     Counter,
     Timer,
     Signals,
+    Internet,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -69,6 +71,7 @@ impl Packed {
             Target::Device(_) => (Sort::Device, [0; 2]),
             Target::Path(_) => (Sort::Path, [0; 2]),
             Target::Socket(_) => (Sort::Socket, [0; 2]),
+            Target::Internet(_) => (Sort::Internet, [0; 2]),
             Target::Notifier(Notifier::Counter) => (Sort::Counter, [0; 2]),
             Target::Notifier(Notifier::Timer) => (Sort::Timer, [0; 2]),
             Target::Notifier(Notifier::Signals) => (Sort::Signals, [0; 2]),
@@ -107,6 +110,7 @@ impl Packed {
             Some(Sort::Master) => End::Master.hold(),
             Some(Sort::Slave) => End::Slave.hold(),
             Some(Sort::Socket) => INBOX_HOLD,
+            Some(Sort::Internet) => PROGRAM_HOLD,
             _ => Hold::KEEP,
         };
         [(self.id, hold), (self.shared, WRITING)]
@@ -131,6 +135,7 @@ impl Packed {
             Sort::Device => open_device(task, &Status::of(id)?)?,
             Sort::Path if is_path => Target::Path(inherited(id)?),
             Sort::Socket if is_shared => Target::Socket(Socket::new(Inbox::open(id)?)),
+            Sort::Internet => Target::Internet(internet::Socket::open(id)?),
             Sort::Counter if is_shared => Target::Notifier(Notifier::Counter),
             Sort::Timer if is_shared => Target::Notifier(Notifier::Timer),
             Sort::Signals if is_shared => Target::Notifier(Notifier::Signals),

@@ -70,6 +70,7 @@ impl Scan {
             Target::Terminal(pty, end) => terminal::readiness(task, pty, *end),
             Target::Device(device) => device.readiness(),
             Target::Socket(socket) => socket.readiness(description),
+            Target::Internet(socket) => socket.readiness(),
             Target::Notifier(notifier) => notifier.readiness(task, description),
             Target::Epoll(interests) => events([(POLLIN, interests.is_ready(task, self))]),
             _ => POLLIN | POLLOUT,

@@ -51,6 +51,7 @@ fn check_position(description: &Description, position: Option<u64>) -> Result<()
             | Target::Fifo(_)
             | Target::Terminal(..)
             | Target::Socket(_)
+            | Target::Internet(_)
             | Target::Notifier(_)
             | Target::Epoll(_)
     );
@@ -99,6 +100,7 @@ pub fn read(task: &mut Task, fd: i32, mut buffers: Buffers, position: Option<u64
             Target::Socket(socket) => {
                 socket.receive(task, description, &mut buffers, &mut Receipt::default())
             }
+            Target::Internet(socket) => socket.receive(task, &mut buffers, &mut Receipt::default()),
             Target::Regular(file) => {
                 if position == Some(0) {
                     proc::refresh(task, description)?;
@@ -143,6 +145,7 @@ fn try_write(
         Target::Notifier(notifier) => notifier.write(description, buffers),
         Target::Epoll(_) => Err(Errno::INVAL.into()),
         Target::Socket(socket) => socket.send(task, description, buffers, &Sending::default()),
+        Target::Internet(socket) => socket.send(task, buffers, 0, None),
         _ if buffers.remaining() == 0 => Ok(()),
         Target::Regular(file) => {
             let position = position.map(AtomicU64::new);

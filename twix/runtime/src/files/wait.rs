@@ -8,7 +8,7 @@ use linux_raw_sys::general::{O_NONBLOCK, POLLIN, POLLOUT};
 use twix_shared::{Errno, Result};
 
 use super::description::{Description, Target};
-use super::{descriptors, epoll, pipe, terminal};
+use super::{descriptors, epoll, pipe, poll, terminal};
 use crate::task::Task;
 
 /// Why an attempt did not finish.
@@ -30,6 +30,15 @@ pub enum Stall {
 
 impl Stall {
     pub const BLOCKED: Self = Self::Blocked(FOREVER);
+
+    /// For a socket with a time-out of so many nanoseconds, or none if that is zero. The first wait sets `deadline`.
+    pub fn within(task: &Task, time_out: u64, deadline: &mut Option<u64>) -> Self {
+        match *deadline.get_or_insert_with(|| poll::deadline_after(task, (time_out != 0).then_some(time_out)))
+        {
+            deadline if deadline <= task.now() => Errno::AGAIN.into(),
+            deadline => Self::Blocked(deadline),
+        }
+    }
 }
 
 impl From<Errno> for Stall {
@@ -66,6 +75,7 @@ impl Watch {
             Target::Terminal(pty, end) => terminal::watch(pty, *end, input, output, watch),
             Target::Device(device) if input => device.watch(watch),
             Target::Socket(socket) => socket.watch(task, description, input, output, watch),
+            Target::Internet(socket) => socket.watch(input, output, watch),
             Target::Notifier(notifier) => notifier.watch(task, description, input, output, watch),
             Target::Epoll(_) => watch.push(epoll::changed(description).arm()),
             _ => {}

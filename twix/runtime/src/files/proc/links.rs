@@ -82,7 +82,7 @@ pub fn read_link(task: &Task, id: ObjectId) -> Result<Vec<u8>> {
     let target = follow(task, link)?.id;
     match description(task, link).ok().filter(|_| link.row == DESCRIPTOR).map(|it| &it.target) {
         Some(Target::Pipe(_)) => write!(text, "pipe:[{}]", target.low),
-        Some(Target::Socket(_)) => write!(text, "socket:[{}]", target.low),
+        Some(Target::Socket(_) | Target::Internet(_)) => write!(text, "socket:[{}]", target.low),
         Some(Target::Notifier(Notifier::Counter)) => write!(text, "anon_inode:[eventfd]"),
         Some(Target::Notifier(Notifier::Timer)) => write!(text, "anon_inode:[timerfd]"),
         Some(Target::Notifier(Notifier::Signals)) => write!(text, "anon_inode:[signalfd]"),

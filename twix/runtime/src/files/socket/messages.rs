@@ -1,11 +1,11 @@
-//! `sendto`, `sendmsg`, `recvfrom` and `recvmsg`.
+//! `sendto`, `sendmsg`, `recvfrom` and `recvmsg`, for both families of sockets.
 
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
 use linux_raw_sys::general::{POLLIN, POLLOUT, UIO_MAXIOV};
 use linux_raw_sys::net::{
-    MSG_CMSG_CLOEXEC, MSG_DONTWAIT, MSG_OOB, MSG_TRUNC, SCM_RIGHTS, SOCK_DGRAM, SOL_SOCKET,
+    MSG_CMSG_CLOEXEC, MSG_DONTWAIT, MSG_ERRQUEUE, MSG_OOB, MSG_TRUNC, SCM_RIGHTS, SOCK_DGRAM, SOL_SOCKET,
 };
 use twix_shared::socket::Address;
 use twix_shared::{Errno, Result};
@@ -13,11 +13,12 @@ use zerocopy::FromZeros;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::envelope::MAX_DESCRIPTORS;
-use super::{Receipt, Sending, names, of};
+use super::{Receipt, Sender, Sending, names, of};
 use crate::files::buffers::Buffers;
-use crate::files::descriptors;
+use crate::files::description::Target;
 use crate::files::transfer::{count, unless_it_waits};
 use crate::files::wait::block_on;
+use crate::files::{descriptors, internet};
 use crate::task::Task;
 use crate::user;
 
@@ -90,6 +91,14 @@ fn send(
 ) -> Result<u64> {
     buffers.never_waits = flags & MSG_DONTWAIT != 0;
     let outcome = block_on(task, fd, POLLOUT, |task, description| {
+        if let Target::Internet(socket) = &description.target {
+            let to = (name != 0 && length != 0).then(|| internet::names::read_address(name, length));
+            return match descriptors {
+                _ if flags & MSG_OOB != 0 => Err(Errno::OPNOTSUPP.into()),
+                [] => unless_it_waits(socket.send(task, &mut buffers, flags, to.transpose()?), &buffers),
+                _ => Err(Errno::INVAL.into()),
+            };
+        }
         let (socket, state) = of(description)?;
         let destination = match state.kind() {
             _ if flags & MSG_OOB != 0 => return Err(Errno::OPNOTSUPP.into()),
@@ -122,18 +131,21 @@ fn receive(
 ) -> Result<u64> {
     buffers.never_waits = receipt.flags & MSG_DONTWAIT != 0;
     let outcome = block_on(task, fd, POLLIN, |task, description| {
-        let (socket, state) = of(description)?;
-        if receipt.flags & MSG_OOB != 0 {
+        if receipt.flags & (MSG_OOB | MSG_ERRQUEUE) != 0 {
             return Err(Errno::OPNOTSUPP.into());
+        } else if let Target::Internet(socket) = &description.target {
+            return unless_it_waits(socket.receive(task, &mut buffers, receipt), &buffers);
         }
-        receipt.sender = Some(state.peer_name.get());
+        let (socket, state) = of(description)?;
+        receipt.sender = Some(Sender::Unix(state.peer_name.get()));
         unless_it_waits(socket.receive(task, description, &mut buffers, receipt), &buffers)
     });
     let length = count(&buffers, outcome)?;
-    match receipt.sender.filter(|sender| sender.length != 0) {
+    match &receipt.sender {
         _ if name == 0 => {}
-        Some(sender) => names::write_address(&sender, name, room)?,
-        None => user::write(room, &0u32)?,
+        Some(Sender::Unix(sender)) if sender.length != 0 => names::write_address(sender, name, room)?,
+        Some(Sender::Internet(sender)) => internet::names::write_address(*sender, name, room)?,
+        _ => user::write(room, &0u32)?,
     }
     Ok(if receipt.flags & MSG_TRUNC != 0 { length.max(receipt.length as u64) } else { length })
 }

@@ -24,14 +24,14 @@ use libtwz::mapping::{Mapping, Shared};
 use licorice_abi::{Hold, ObjectId, Protection};
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK, POLLHUP, POLLIN, POLLOUT, POLLRDHUP};
 use linux_raw_sys::net::{
-    AF_UNIX, SHUT_RD, SHUT_RDWR, SHUT_WR, SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM,
+    AF_INET, AF_UNIX, SHUT_RD, SHUT_RDWR, SHUT_WR, SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM,
 };
 use twix_shared::protocol::Record;
 use twix_shared::socket::{Address, Board, Inbox, MAX_PORTS};
 use twix_shared::{Errno, Result, node};
 use zerocopy::FromZeros;
 
-pub use self::transfer::{Receipt, Sending};
+pub use self::transfer::{Receipt, Sender, Sending};
 use super::description::{BODY_OFFSET, Description, Target};
 use super::wait::{Stall, Watch};
 use super::{descriptors, poll};
@@ -92,11 +92,7 @@ impl State {
 
     /// What an attempt gives that has to wait. `direction` is 0 for receiving and 1 for sending.
     fn stall(&self, task: &Task, direction: usize, deadline: &mut Option<u64>) -> Stall {
-        let time_out = Some(self.time_outs[direction].load(Relaxed)).filter(|&time| time != 0);
-        match *deadline.get_or_insert_with(|| poll::deadline_after(task, time_out)) {
-            deadline if deadline <= task.now() => Errno::AGAIN.into(),
-            deadline => Stall::Blocked(deadline),
-        }
+        Stall::within(task, self.time_outs[direction].load(Relaxed), deadline)
     }
 }
 
@@ -137,6 +133,7 @@ fn create(task: &Task, domain: u32, kind: u32, protocol: u32) -> Result<Descript
         (AF_UNIX, SOCK_RAW, _) => SOCK_DGRAM,
         (AF_UNIX, plain @ (SOCK_STREAM | SOCK_DGRAM | SOCK_SEQPACKET), _) => plain,
         (AF_UNIX, ..) => return Err(Errno::SOCKTNOSUPPORT),
+        (AF_INET, ..) => return Err(Errno::OPNOTSUPP),
         _ => return Err(Errno::AFNOSUPPORT),
     };
     describe(new_inbox(task)?, plain, kind)

@@ -78,7 +78,7 @@ pub(super) fn write_address(address: &Address, place: u64, room: u64) -> Result<
     )
 }
 
-fn write_sized(bytes: &[u8], place: u64, room: u64) -> Result<()> {
+pub fn write_sized(bytes: &[u8], place: u64, room: u64) -> Result<()> {
     let most = usize::try_from(user::read::<i32>(room)?).map_err(|_| Errno::INVAL)?;
     user::write_bytes(place, &bytes[..most.min(bytes.len())])?;
     user::write(room, &(bytes.len() as u32))

@@ -19,14 +19,26 @@ use crate::{time, user};
 /// Options that are remembered, and that change nothing about a Unix socket on Linux either.
 const SWITCHES: [u32; 4] = [SO_REUSEADDR, SO_KEEPALIVE, SO_BROADCAST, SO_DONTROUTE];
 
+/// Writes as much of `bytes` as the length at `room` has room for, and how much that was there.
+pub fn give(bytes: &[u8], place: u64, room: u64) -> Result<u64> {
+    let length = usize::try_from(user::read::<i32>(room)?).map_err(|_| Errno::INVAL)?.min(bytes.len());
+    user::write_bytes(place, &bytes[..length])?;
+    user::write(room, &(length as u32)).map(|()| 0)
+}
+
+/// In nanoseconds.
+pub fn read_time_out(place: u64, length: i32) -> Result<u64> {
+    if length < 16 {
+        Err(Errno::INVAL)
+    } else {
+        time::join(user::read(place)?, MICROSECOND).map_err(|_| Errno::DOM)
+    }
+}
+
 pub fn get(task: &mut Task, fd: i32, level: u32, option: u32, place: u64, room: u64) -> Result<u64> {
     let description = descriptors::get(task, fd)?;
     let (_, state) = of(&description)?;
-    let give = |bytes: &[u8]| {
-        let length = usize::try_from(user::read::<i32>(room)?).map_err(|_| Errno::INVAL)?.min(bytes.len());
-        user::write_bytes(place, &bytes[..length])?;
-        user::write(room, &(length as u32)).map(|()| 0)
-    };
+    let give = |bytes: &[u8]| give(bytes, place, room);
     let number: u32 = match option {
         _ if level != SOL_SOCKET => return Err(Errno::OPNOTSUPP),
         SO_PEERCRED => {
@@ -54,11 +66,10 @@ pub fn set(task: &mut Task, fd: i32, level: u32, option: u32, place: u64, length
     let (_, state) = of(&description)?;
     match option {
         _ if level != SOL_SOCKET => return Err(Errno::OPNOTSUPP),
-        SO_RCVTIMEO_OLD | SO_SNDTIMEO_OLD if length >= 16 => {
-            let time = time::join(user::read(place)?, MICROSECOND).map_err(|_| Errno::DOM)?;
-            state.time_outs[(option - SO_RCVTIMEO_OLD) as usize].store(time, Relaxed);
+        SO_RCVTIMEO_OLD | SO_SNDTIMEO_OLD => {
+            state.time_outs[(option - SO_RCVTIMEO_OLD) as usize]
+                .store(read_time_out(place, length)?, Relaxed);
         }
-        SO_RCVTIMEO_OLD | SO_SNDTIMEO_OLD => return Err(Errno::INVAL),
         _ if length < 4 => return Err(Errno::INVAL),
         // Linux clamps a size between two bounds. Here they are equal.
         SO_SNDBUF | SO_RCVBUF => drop(user::read::<u32>(place)?),

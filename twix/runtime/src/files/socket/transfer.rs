@@ -1,6 +1,7 @@
 //! One attempt to send or to receive.
 
 use alloc::vec::Vec;
+use core::net::SocketAddrV4;
 use core::ops::Range;
 use core::sync::atomic::Ordering::SeqCst;
 
@@ -38,8 +39,12 @@ pub struct Receipt {
     pub losses: u32,
     /// The whole length of a datagram or a packet.
     pub length: usize,
-    /// The name of a letter's sender.
-    pub sender: Option<Address>,
+    pub sender: Option<Sender>,
+}
+
+pub enum Sender {
+    Unix(Address),
+    Internet(SocketAddrV4),
 }
 
 /// Adds the next bytes to `inbox`, if at least `least` of them fit.
@@ -146,7 +151,7 @@ impl Socket {
         if state.kind() == SOCK_DGRAM
             && let Some((letter, _)) = names::next_letter(task, description, peeks)?
         {
-            receipt.sender = Some(letter.body().sender.get());
+            receipt.sender = Some(Sender::Unix(letter.body().sender.get()));
             // One that its sender has spoilt is an empty datagram.
             return match take(task, &letter, false, buffers, receipt) {
                 Ok(_) | Err(Errno::IO | Errno::TIMEDOUT) => Ok(()),

@@ -85,7 +85,7 @@ fn probes() -> Vec<(&'static str, c_long, Vec<i64>)> {
     probe!(XATTR_CREATE => SYS_fsetxattr, |it| file, text(c"user.a"), zeros, 1, it);
     probe!(RENAME_EXCHANGE RENAME_WHITEOUT => SYS_renameat2, |it| here, text(c"a"), here, text(c"b"), it);
     probe!(S_IFBLK => SYS_mknod, |it| text(c"a"), it);
-    probe!(AF_INET AF_INET6 AF_NETLINK => SYS_socket, |it| it, SOCK_DGRAM);
+    probe!(AF_INET6 AF_NETLINK => SYS_socket, |it| it, SOCK_DGRAM);
     probe!(MSG_OOB => SYS_sendto, |it| sockets[0], zeros, 1, it);
     probe!(SO_PASSCRED SO_LINGER SO_PEEK_OFF => SYS_setsockopt, |it| sockets[0], SOL_SOCKET, it, one, 8);
     probe!(MAP_HUGETLB MAP_GROWSDOWN => SYS_mmap, |it| 0, 4096, 0, i64::from(private) | it, -1);
