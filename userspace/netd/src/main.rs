@@ -54,15 +54,14 @@ fn main() -> ExitCode {
         process::abort()
     }));
     let Err(error) = serve();
+    eprintln!("netd: {error}");
     log(format_args!("{error}"));
     ExitCode::FAILURE
 }
 
 fn log(message: fmt::Arguments) {
-    let line = format!("netd: {message}\n");
-    if sys::channel_write(Channel::Log, line.as_bytes()).is_err() {
-        eprint!("{line}");
-    }
+    // There is nowhere to report a failure to report.
+    let _ = sys::channel_write(Channel::Log, format!("netd: {message}\n").as_bytes());
 }
 
 fn serve() -> Result<std::convert::Infallible, Box<dyn Error>> {
@@ -77,7 +76,9 @@ fn serve() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let (link, device) =
         card::start().inspect_err(|error| log(format_args!("the card: {error}"))).ok().flatten().unzip();
     let limit = (system.total_frames * PAGE_SIZE / BYTES_PER_SOCKET).min(MAX_SYNC_OPERATIONS - 1) as usize;
-    let stack = Mutex::new(Stack::new(link, limit, instant(system.clock)));
+    let mut secret = 0_u128;
+    sys::channel_read(Channel::Random, secret.as_mut_bytes())?;
+    let stack = Mutex::new(Stack::new(link, limit, secret, instant(system.clock)));
     let service =
         Arc::new(Service { stack, clock: system.clock, hurried: Event::new(), opened: Event::new() });
 

@@ -98,14 +98,16 @@ impl Suite {
         // The network service starts at the first socket and keeps its heap, so `net` has a leak check of its own.
         let is_internet = |test: &String| test.starts_with("internet::");
         suites.iter_mut().for_each(|suite| suite.tests.retain(|test| !is_internet(test)));
-        for (part, machine, environment) in
-            [("net/composed", "--translation composed", ""), ("net/npt/user", npt, "POSIX_USER=1000")]
-        {
+        for (part, program, machine, environment) in [
+            ("net/composed", "posix", "--translation composed", ""),
+            ("net/npt/user", "posix", npt, "POSIX_USER=1000"),
+            ("net/native", "native", "--mem 256M", ""),
+        ] {
             let (prefix, runner_flags, machine) =
                 (part.into(), "--no-leak-check --timeout 120", Some(machine));
             let suite = Self {
                 prefix,
-                program: "posix",
+                program,
                 files: &["posix"],
                 runner_flags,
                 environment,

@@ -20,7 +20,7 @@ mod streams;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::Ipv4Addr;
 
 use smoltcp::iface::SocketSet;
@@ -64,22 +64,27 @@ pub struct Stack<O> {
     card: Option<Card>,
     /// The most sockets, and the most connections. A user other than root may have half.
     limit: usize,
-    secret: (RandomState, u64),
+    /// With how many numbers have been drawn from it.
+    secret: (u128, u64),
     now: Instant,
     due: Option<Instant>,
 }
 
+fn draw(secret: (u128, u64)) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(secret)
+}
+
 impl<O: Object> Stack<O> {
-    pub fn new(link: Option<Box<dyn Link>>, limit: usize, now: Instant) -> Self {
-        let secret = RandomState::new();
+    /// Keys, ports and sequence numbers come from `secret`, which must be random.
+    pub fn new(link: Option<Box<dyn Link>>, limit: usize, secret: u128, now: Instant) -> Self {
         Self {
             sockets: BTreeMap::new(),
             ports: Default::default(),
             connections: BTreeMap::new(),
-            loopback: Wire::loopback(secret.hash_one("loopback"), now),
-            card: link.map(|link| Card::new(link, secret.hash_one("card"), now)),
+            loopback: Wire::loopback(draw((secret, 1)), now),
+            card: link.map(|link| Card::new(link, draw((secret, 2)), now)),
             limit,
-            secret: (secret, 0),
+            secret: (secret, 2),
             now,
             due: Some(now),
         }
@@ -167,7 +172,7 @@ impl<O: Object> Stack<O> {
     /// A number that no program can guess.
     fn random(&mut self) -> u64 {
         self.secret.1 += 1;
-        self.secret.0.hash_one(self.secret.1)
+        draw(self.secret)
     }
 
     fn is_own(&self, address: Ipv4Addr) -> bool {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use smoltcp::iface::SocketSet;
-use smoltcp::time::Instant;
+use smoltcp::time::{Duration, Instant};
 use smoltcp::wire::{IpProtocol, Ipv4Packet, TcpPacket};
 use twix_shared::internet::state::{AT_END, CONNECTED, CONNECTING, HAS_CALLER, LISTENING, SHUT};
 use twix_shared::internet::{CAPACITY, pack};
@@ -201,6 +201,10 @@ impl<O: Object> Stack<O> {
         match self.connections.get_mut(&flow) {
             Some(connection) => {
                 connection.heard = self.now;
+                // A peer that has forgotten the connection answers the probe that this sends by resetting it.
+                if opens && connection.was_established {
+                    connection.tcp().set_keep_alive(Some(Duration::ZERO));
+                }
                 wire.deliver(self.now, frame, &mut connection.sockets);
                 self.step(flow);
             }

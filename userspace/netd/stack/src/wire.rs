@@ -19,7 +19,7 @@ const MAX_LEAVING: usize = 4096;
 const MAX_SPARE: usize = 64;
 
 pub struct Wire {
-    pub interface: Interface,
+    pub interface: Box<Interface>,
     pub leaving: VecDeque<Vec<u8>>,
     spare: Vec<Vec<u8>>,
     medium: Medium,
@@ -44,7 +44,7 @@ impl Wire {
         config.random_seed = seed;
         let outlet = Outlet { leaving: &mut leaving, spare: &mut spare };
         Self {
-            interface: Interface::new(config, &mut Port { arriving: None, outlet, medium }, now),
+            interface: Box::new(Interface::new(config, &mut Port { arriving: None, outlet, medium }, now)),
             leaving,
             spare,
             medium,

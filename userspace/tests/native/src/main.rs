@@ -10,6 +10,7 @@ macro_rules! tests {
     };
 }
 
+mod internet;
 mod kernel;
 mod library;
 mod programs;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 type Test = (&'static str, fn());
 
 fn main() -> ExitCode {
-    let modules = kernel::MODULES.iter().chain(library::MODULES).chain([&programs::TESTS]);
+    let modules = kernel::MODULES.iter().chain(library::MODULES).chain([&programs::TESTS, &internet::TESTS]);
     let mut tests =
         modules.copied().flatten().map(|(path, test)| (path.trim_start_matches("native::"), test));
     let wanted = std::env::args().nth(1).unwrap_or_default();
