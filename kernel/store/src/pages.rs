@@ -21,7 +21,8 @@ impl<D: Device> Store<D> {
     }
 
     pub(crate) fn take_frame(&mut self, is_shelf: bool) -> Result<u32, Error> {
-        if self.free_frames() == 0 {
+        // A shelf must leave room for its own spare.
+        if self.free_frames() <= u32::from(is_shelf && self.device.copies_on_write()) {
             return Err(Error::NoSpace);
         }
         self.catalog.free.take().inspect(|&frame| self.device.claim(frame, is_shelf))
