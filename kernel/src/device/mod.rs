@@ -117,7 +117,30 @@ pub fn check_rights_again() {
 
 /// Detaches the devices of a context that has ended.
 pub fn forget_context(context: Key) {
-    all().for_each(|(_, device)| _ = device.replace_attachment(None, |old| old.key == context));
+    all().for_each(|(object, _)| _ = detach(object, |old| old.key == context));
+}
+
+/// Stops a device and ends its pins, if its context passes `wanted`. The revoke reaches the holds that the driver took.
+/// No lock may be held.
+pub fn detach(object: &Arc<Object>, wanted: impl FnOnce(&Object) -> bool) -> Result<(), Error> {
+    let device = Device::of(object)?;
+    let mut attachment = device.attachment.lock();
+    let Some(old) = attachment.take_if(|old| wanted(&old.context)) else { return Ok(()) };
+    device.function.set_bus_master(false);
+    let context = old.context.id;
+    drop((old, attachment));
+    object.revoke(context)
+}
+
+/// Gives a device to `context`, once the last driver has lost it.
+pub fn attach(object: &Arc<Object>, context: &Kept) -> Result<(), Error> {
+    detach(object, |_| true)?;
+    match &mut *Device::of(object)?.attachment.lock() {
+        Some(_) => return Err(Error::Exists),
+        vacant => *vacant = Some(Attachment::new(Arc::clone(context))),
+    }
+    let granted = object.grant(context.id, Protection::READ_WRITE);
+    granted.inspect_err(|_| _ = detach(object, |new| new.key == context.key))
 }
 
 impl Device {
@@ -138,22 +161,6 @@ impl Device {
         let address = Some(bar.start + offset % BAR_SPAN).filter(|address| bar.contains(address))?;
         let has_messages = address < messages.end && messages.start < address + PAGE_SIZE;
         Some((Physical(address), if has_messages { Protection::READ } else { Protection::READ_WRITE }))
-    }
-
-    /// Stops the device, ends its pins and attaches it to `context`, unless it has one that `may_replace` turns down.
-    /// Returns the one that it had.
-    pub fn replace_attachment(
-        &self,
-        context: Option<&Arc<Object>>,
-        may_replace: impl FnOnce(&Object) -> bool,
-    ) -> Option<ObjectId> {
-        let mut attachment = self.attachment.lock();
-        if attachment.as_ref().is_some_and(|old| !may_replace(&old.context)) {
-            return None;
-        } else if attachment.is_some() {
-            self.function.set_bus_master(false);
-        }
-        core::mem::replace(&mut *attachment, context.cloned().map(Attachment::new)).map(|old| old.context.id)
     }
 
     /// Returns the address at which the device finds each page.

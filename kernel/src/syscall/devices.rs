@@ -16,17 +16,13 @@ pub fn list(caller: &Caller<'_>, first: u64, output: u64, room: u64) -> Result<u
     write_list(caller, output, room, devices)
 }
 
-/// With no context, detaches.
-pub fn attach(caller: &Caller<'_>, id: ObjectId, context: Option<ObjectId>) -> Result<()> {
-    let object = caller.find_with(id, Protection::READ_WRITE)?;
-    let device = Device::of(&object)?;
-    let context = context
-        .map(|id| caller.check_root().and_then(|()| contexts::usable(caller, id)?.keep()))
-        .transpose()?;
-    if let Some(old) = device.replace_attachment(context.as_deref(), |_| true) {
-        object.revoke(old)?;
-    }
-    context.map_or(Ok(()), |context| object.grant(context.id, Protection::READ_WRITE))
+pub fn attach(caller: &Caller<'_>, id: ObjectId, context: ObjectId) -> Result<()> {
+    caller.check_root()?;
+    device::attach(&caller.find(id)?, &contexts::usable(caller, context)?.keep()?)
+}
+
+pub fn detach(caller: &Caller<'_>, id: ObjectId) -> Result<()> {
+    device::detach(&caller.find_with(id, Protection::READ_WRITE)?, |_| true)
 }
 
 fn read_spec(caller: &Caller<'_>, spec: u64) -> Result<(PinSpec, core::ops::Range<u32>)> {
@@ -41,6 +37,8 @@ pub fn pin(caller: &Caller<'_>, id: ObjectId, spec: u64, output: u64) -> Result<
     let device = Device::of(&object)?;
     // Pinning gives pages frames, and keeps others from discarding them.
     let pin = Pin::new(caller.thread, &caller.find_writable(spec.object)?, pages.clone())?;
+    // That let others run, who may have given the device to another driver.
+    caller.again().find_with(id, Protection::READ_WRITE)?;
     let addresses = device.pin(pin, spec.rights)?;
     caller.write(output, &addresses[..]).inspect_err(|_| _ = device.unpin(spec.object, pages))
 }

@@ -139,8 +139,8 @@ fn perform(thread: &Thread, registers: &mut Registers) -> Result<u64> {
             );
         }
         Call::DeviceList => return devices::list(caller, first, second, third),
-        Call::DeviceAttach => devices::attach(caller, id, Some(other)),
-        Call::DeviceDetach => devices::attach(caller, id, None),
+        Call::DeviceAttach => devices::attach(caller, id, other),
+        Call::DeviceDetach => devices::detach(caller, id),
         Call::DevicePin => devices::pin(caller, id, third, fourth),
         Call::DeviceUnpin => devices::unpin(caller, id, third),
         Call::PagerAppoint => devices::appoint_pager(caller, id, other),
