@@ -116,7 +116,7 @@ impl Object {
     /// If the pages before `page` are being written, guesses that some of the next `most` will be.
     pub(super) fn open_ahead(&self, memory: &mut Memory, page: u32, most: u32) {
         let behind = memory.run_before(page, WRITE_AHEAD.end, Frame::is_open);
-        if behind < WRITE_AHEAD.start || admit().is_err() {
+        if behind < WRITE_AHEAD.start {
             return;
         }
         let pages = page + 1..page + 1 + behind.min(most);
@@ -127,7 +127,7 @@ impl Object {
         let mounted = mounted();
         let mut disk = pager::lock();
         for (page, frame) in mounted.store.pages(self.id, pages) {
-            if matches!(disk.cache.presence(frame), Presence::Here | Presence::Blank) {
+            if matches!(disk.cache.presence(frame), Presence::Here | Presence::Blank) && admit().is_ok() {
                 *memory.pages.place(page) = Some(disk.open(frame));
             }
         }

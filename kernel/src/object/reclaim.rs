@@ -51,6 +51,8 @@ fn evict(floor: usize) -> usize {
     let (mut steps, mut dirty) = (0..3 * pager::lock().cache.resident() + BATCH, 0);
     while pools::free_frames() < pager::low_water() + BATCH && dirty < BATCH && steps.next().is_some() {
         shootdown::answer();
+        // Whoever has the store locked relies on the frames that it has found in memory.
+        let Ok(mounted) = store::lock() else { break };
         let mut disk = pager::lock();
         match (disk.cache.resident() > floor).then(|| disk.cache.step_eviction()).flatten() {
             None => break,
@@ -63,7 +65,9 @@ fn evict(floor: usize) -> usize {
             }
             Some(Eviction::TakeBack(frame)) => {
                 drop(disk);
-                if let Some((object, page)) = store::lock().ok().and_then(|mounted| mounted.user_of(frame))
+                let user = mounted.user_of(frame);
+                drop(mounted);
+                if let Some((object, page)) = user
                     && let Ok(mut memory) = object.lock_memory()
                 {
                     object.forget_frames(&mut memory, leaf_around(page));
