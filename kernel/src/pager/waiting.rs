@@ -96,7 +96,6 @@ pub fn attempt<R, E: From<Unavailable>>(
 
 #[cold]
 fn wait_for(thread: &Thread, need: u64) -> Result<(), Unavailable> {
-    object::end_unkept();
     // This comes first, since it could take away what the wait has brought.
     object::make_room(thread);
     match need {
@@ -118,6 +117,8 @@ pub(super) fn wait_until<R>(
     thread: &Thread,
     mut look: impl FnMut(&mut Disk) -> Option<Result<R, Unavailable>>,
 ) -> Result<R, Unavailable> {
+    // What the call has let go is queued on this CPU, and the thread may wake on another.
+    object::end_unkept();
     loop {
         let mut disk = lock();
         disk.waiters.remove(&thread.token);
