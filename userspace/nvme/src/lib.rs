@@ -97,7 +97,12 @@ pub struct Controller<T> {
 impl<T> Controller<T> {
     /// Resets the drive, so that nothing of an earlier driver's is under way, and sets it up in `memory`.
     pub fn start(device: Device, memory: Mapping) -> Result<Self, Error> {
-        let require = |has_it: bool, feature| has_it.then_some(()).ok_or(Error::Unsuitable(feature));
+        let mut this = Self::enable(device, memory)?;
+        this.open_namespace().map(|()| this)
+    }
+
+    /// Like [`Self::start`], for a drive that need have no namespace. It has no blocks.
+    pub fn enable(device: Device, memory: Mapping) -> Result<Self, Error> {
         require(device.info().vectors > 0 && device.info().bars[0] >= 0x2000, "MSI-X or its registers")?;
         let [low, high] = [0, 4].map(|half| device.read::<u32>(0, CAPABILITIES + half));
         require(
@@ -143,15 +148,19 @@ impl<T> Controller<T> {
         }
         let limit = this.identify(0, 1)?[9].load(Relaxed).to_le_bytes()[5];
         this.max_blocks = if limit == 0 { MAX_BLOCKS } else { MAX_BLOCKS.min(1 << limit.min(16)) };
-        let namespace = this.identify(NAMESPACE, 0)?;
+        Ok(this)
+    }
+
+    fn open_namespace(&mut self) -> Result<(), Error> {
+        let namespace = self.identify(NAMESPACE, 0)?;
         let (sectors, format) =
             (namespace[0].load(Relaxed), (namespace[3].load(Relaxed) >> 16 & 15) as usize);
         let format = namespace[16 + format / 2].load(Relaxed) >> (32 * (format % 2));
         let sector_bits = (format >> 16) as u8;
         require(format as u16 == 0 && (9..=12).contains(&sector_bits), "plain sectors of at most 4 KiB")?;
-        this.shift = 12 - u32::from(sector_bits);
-        this.blocks = sectors >> this.shift;
-        Ok(this)
+        self.shift = 12 - u32::from(sector_bits);
+        self.blocks = sectors >> self.shift;
+        Ok(())
     }
 
     fn identify(&mut self, namespace: u32, subject: u32) -> Result<&[AtomicU64; 512], Error> {
@@ -238,6 +247,10 @@ impl<T> Controller<T> {
         let (id, status) = self.transfers.take_completion(&self.memory)?;
         Some((self.under_way.get_mut(usize::from(id))?.take()?, status == 0))
     }
+}
+
+fn require(has_it: bool, feature: &'static str) -> Result<(), Error> {
+    has_it.then_some(()).ok_or(Error::Unsuitable(feature))
 }
 
 /// Enables or disables the drive, and waits until it has followed.
