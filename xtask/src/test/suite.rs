@@ -21,6 +21,18 @@ const MACHINE_SECONDS: &str = "900";
 const STORE_SIZE: u64 = 512 << 20;
 /// With the fewest logical slots, the random tester's objects evict each other.
 const CHAOS_NPT: &str = "--translation npt --kernel-arg logical_slots=64 --smp 2 --mem 256M";
+const SPARE_DRIVE: &str = "--device nvme,serial=spare --translation npt --kernel-arg logical_slots=64";
+const TRUSTED_DRIVE: &str = "--device nvme,serial=spare --translation composed --iommu off";
+/// The tests of `native` that differ most on a disk.
+const ABOUT_THE_STORE: &[&str] = &[
+    "::store::",
+    "::a_transaction_with_an_allocation_stays_out_of_the_kernel",
+    "::a_killed_transaction_",
+    "::gets_and_puts_hardly_enter_the_kernel",
+    "::the_btree_works_without_the_kernel",
+];
+/// The tests of `native` that need a machine of their own, and run only in a suite that names them.
+const SET_APART: [&str; 2] = ["drivers::", "paging::"];
 
 #[derive(Clone, Default)]
 pub struct Suite {
@@ -29,6 +41,8 @@ pub struct Suite {
     pub program: &'static str,
     /// What the guest needs from the host's folder of test programs, beyond what the build installs.
     pub files: &'static [&'static str],
+    /// If there are any, it has only the tests whose names hold one of them.
+    pub topics: &'static [&'static str],
     pub tests: Vec<String>,
     pub runner_flags: &'static str,
     /// What the guest's shell gets before the runner's name, such as assignments.
@@ -66,13 +80,32 @@ impl Suite {
             }
         }
         let calls = if is_long() { "LICORICE_CALLS=1000000" } else { "LICORICE_CALLS=100000" };
-        for (part, flags) in [("npt", CHAOS_NPT), ("composed", "--translation composed --smp 2 --mem 256M")] {
-            let (prefix, runner_flags) = (format!("chaos/{part}"), "--timeout 840");
-            let suite =
-                Self { prefix, program: "native", runner_flags, environment: calls, ..Self::default() };
-            let mut suite = Self { machine: Some(flags), ..suite }.select(programs, filter)?;
-            suite.tests.retain(|test| test.contains("::chaos::"));
-            suites.push(suite);
+        let native = |prefix: &str, flags, topics| Self {
+            prefix: prefix.into(),
+            program: "native",
+            topics,
+            runner_flags: "--timeout 120",
+            machine: Some(flags),
+            ..Self::default()
+        };
+        for (prefix, flags) in [
+            ("chaos/npt", CHAOS_NPT),
+            ("chaos/composed", "--translation composed --smp 2 --mem 256M"),
+            ("chaos/disk", "--smp 2 --mem 128M"),
+        ] {
+            let suite = native(prefix, flags, &["::chaos::"]);
+            suites.push(
+                Self { runner_flags: "--timeout 840", environment: calls, ..suite }
+                    .select(programs, filter)?,
+            );
+        }
+        for suite in [
+            native("disk/native", "", ABOUT_THE_STORE),
+            native("disk/native", "--mem 128M", &["paging::"]),
+            native("devices/isolated", SPARE_DRIVE, &["drivers::"]),
+            native("devices/trusted", TRUSTED_DRIVE, &["drivers::pins::", "drivers::rights::"]),
+        ] {
+            suites.push(suite.select(programs, filter)?);
         }
         let (prefix, runner_flags, machine) = ("bombs".into(), "--timeout 120", Some("--mem 128M"));
         suites.push(
@@ -134,7 +167,11 @@ impl Suite {
     /// Fills in the tests that `filter` selects.
     pub fn select(mut self, programs: &Programs, filter: &Filter) -> Result<Self> {
         if self.prefix.split('/').next().and_then(|part| filter.within(part)).is_some() {
-            let all = programs.list(self.program)?;
+            let mut all = programs.list(self.program)?;
+            all.retain(|test| match self.topics {
+                [] => !SET_APART.iter().any(|topic| test.starts_with(topic)),
+                topics => topics.iter().any(|topic| test.contains(topic)),
+            });
             self.tests = all.into_iter().filter(|test| filter.selects(&self.name(test))).collect();
         }
         Ok(self)
@@ -214,7 +251,7 @@ impl Suite {
         let mut options = Options::try_parse_from(
             ["run", "--timeout", MACHINE_SECONDS].into_iter().chain(flags.split_whitespace()),
         )?;
-        let is_on_disk = self.prefix.starts_with("disk/");
+        let is_on_disk = self.prefix.split('/').any(|word| word == "disk");
         let store =
             if is_on_disk { Store::temporary_disk(STORE_SIZE) } else { Store::temporary_nvm(STORE_SIZE) };
         options.store = Some(Arc::new(store?));

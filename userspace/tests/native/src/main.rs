@@ -10,9 +10,11 @@ macro_rules! tests {
     };
 }
 
+mod drivers;
 mod internet;
 mod kernel;
 mod library;
+mod paging;
 mod programs;
 mod support;
 
@@ -22,6 +24,7 @@ type Test = (&'static str, fn());
 
 fn main() -> ExitCode {
     let modules = kernel::MODULES.iter().chain(library::MODULES).chain([&programs::TESTS, &internet::TESTS]);
+    let modules = modules.chain(drivers::MODULES).chain(paging::MODULES);
     let mut tests =
         modules.copied().flatten().map(|(path, test)| (path.trim_start_matches("native::"), test));
     let wanted = std::env::args().nth(1).unwrap_or_default();

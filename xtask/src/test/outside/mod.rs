@@ -210,6 +210,7 @@ impl Outside {
             let batches = quick.chain(slow.chunks(1).map(|tests| (tests, self.flags.slow)));
             suites.extend(batches.map(|(tests, runner_flags)| Suite {
                 prefix: self.name.into(),
+                topics: &[],
                 program: self.driver,
                 files: slice::from_ref(&self.name),
                 tests: tests.into(),

@@ -28,7 +28,7 @@ pub fn system() -> SystemInfo {
 }
 
 pub fn store_medium() -> Medium {
-    if system().pagers > 0 { Medium::Paged } else { Medium::Nvm }
+    Medium::from_number(system().store_medium).unwrap()
 }
 
 /// The system's counters, with no frames spent on cached translations.
@@ -53,6 +53,12 @@ pub fn kernel_entries(mut action: impl FnMut()) -> (u64, u64) {
         entries = (after.calls - before.calls - 1, after.faults - before.faults);
     }
     entries
+}
+
+/// How often `updates` durable updates may enter the kernel: on a disk at least once each to wait for it, and at most
+/// `most` times each; in persistent memory no more than `stray` times in all.
+pub fn entries_for(updates: u64, most: u64, stray: u64) -> std::ops::RangeInclusive<u64> {
+    if store_medium() == Medium::Paged { updates..=updates * most + stray } else { 0..=stray }
 }
 
 /// Nanoseconds since boot.

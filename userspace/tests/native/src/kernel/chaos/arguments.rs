@@ -99,6 +99,12 @@ impl Worker {
         self.id_of(kind)
     }
 
+    /// No other call is given the device, since what root does to its record would outlast the round.
+    pub fn device(&mut self) -> ObjectId {
+        let [low, high] = self.board.device.each_ref().map(|half| half.load(Relaxed));
+        if self.one_in(8) { self.any_id() } else { ObjectId { low, high } }
+    }
+
     pub fn slot(&mut self) -> u32 {
         SLOTS.start + self.random.below(SLOTS.len() as u64) as u32
     }

@@ -1,8 +1,8 @@
 //! The random tester's calls: every one but `PowerOff`.
 
 use libtwz::abi::{
-    Call, Channel, Control, CopyRange, CreateSpec, GateSpec, GateStack, Kind, ObjectFlags, ObjectId,
-    RangeSpec, Resources, SpawnSpec, SyncOperation,
+    Call, Channel, Control, CopyRange, CreateSpec, GateSpec, GateStack, Kind, ObjectFlags, ObjectId, PinSpec,
+    Protection, RangeSpec, Resources, SpawnSpec, SyncOperation,
 };
 
 use super::worker::{self, REMEMBERED, RESULTS, Worker};
@@ -22,6 +22,8 @@ pub const WEIGHTS: &[(Call, u64)] = {
         (ContextRevoke, 40), (ContextInclude, 40), (ContextIncluded, 20), (ContextRights, 20), (ContextStat, 20),
         (ContextLimit, 5), (ContextKill, 2), (GateCreate, 40), (GateCall, 100), (GateReturn, 5),
         (SystemInfo, 10), (SystemIo, 10), (SystemCollect, 4), (SystemIdle, 4), (ThreadPin, 10), (ViewTake, 30),
+        (ObjectAdvise, 60), (StoreBarrier, 10), (PagerAppoint, 4), (PagerMount, 2), (PagerServe, 2),
+        (DeviceList, 10), (DeviceAttach, 15), (DeviceDetach, 4), (DevicePin, 80), (DeviceUnpin, 10),
     ]
 };
 
@@ -181,6 +183,18 @@ impl Worker {
                 };
                 make(self, arguments);
             }
+            Call::DevicePin | Call::DeviceUnpin => {
+                let (offset, length) = (self.page(), (1 + self.random.below(4)) * PAGE);
+                let spec = PinSpec {
+                    object: self.id_of(Kind::Data),
+                    offset: self.mostly(offset),
+                    length: if self.one_in(8) { self.length() } else { length },
+                    rights: if self.one_in(8) { self.rights() } else { Protection::READ_WRITE },
+                    reserved: self.one_in(64).into(),
+                };
+                let arguments = words!(self.device(); self.input(&spec), self.output());
+                make(self, arguments);
+            }
             Call::ContextLimit => {
                 let limits = Resources {
                     frames: 100 + self.random.below(4000),
@@ -213,6 +227,12 @@ impl Worker {
             Call::ObjectStat => words!(id; self.output(), self.below(300)),
             Call::ObjectList => words!(id; self.output(), self.below(9)),
             Call::ObjectSync | Call::ObjectSeek => words!(id; self.offset(), self.length()),
+            Call::ObjectAdvise => words!(id; self.offset(), self.length(), self.below(4)),
+            Call::DeviceList => words!(; self.below(4), self.output(), self.below(4)),
+            Call::DeviceAttach | Call::DeviceDetach => words!(self.device(), self.id_or_none(Kind::Context)),
+            // With a queue, root would take the disk away from the machine's pager.
+            Call::PagerAppoint => words!(if self.is_root() { MISSING } else { id }, view),
+            Call::PagerServe => words!(; self.below(3)),
             Call::ObjectTied | Call::ObjectGrants => words!(id, view; self.output(), self.below(9)),
             Call::ViewHold | Call::ViewRelease | Call::ViewTake => {
                 words!(view, id; self.hold().bits().into())

@@ -47,12 +47,16 @@ fn all_objects() -> BTreeSet<ObjectId> {
     ids
 }
 
-fn play_round(work: &Raw, closed: &Raw, random: &mut Random) {
+fn play_round(work: &Raw, closed: &Raw, device: ObjectId, random: &mut Random) {
     let (board, context, world) = (work.mapping.at::<Board>(0), Context::new(), View::create(None).unwrap());
-    let (is_root, uses_store) = (random.below(2) == 0, random.below(3) == 0);
+    let is_root = random.below(2) == 0;
+    let uses_store = random.below(3) < if system().pagers > 0 { 2 } else { 1 };
     sys::context_include(context.0, USER, Inclusion::PRINCIPAL).unwrap();
     if is_root {
         sys::context_include(context.0, ObjectId::ROOT_CONTEXT, Inclusion::MEMBER).unwrap();
+    }
+    if device != MISSING && random.below(2) == 0 {
+        sys::device_attach(device, context.0).unwrap();
     }
     let frames = if random.below(4) == 0 { 150 + random.below(200) } else { 4000 };
     sys::context_limit(USER, &Resources { frames, objects: 300, threads: 24 }).unwrap();
@@ -83,10 +87,13 @@ fn play_round(work: &Raw, closed: &Raw, random: &mut Random) {
 }
 
 /// Ends every thread and object of a round.
-fn clear_away(before: &BTreeSet<ObjectId>, threads: u64) {
+fn clear_away(before: &BTreeSet<ObjectId>, threads: u64, device: ObjectId) {
     // SAFETY: nothing borrows from the workers' stacks.
     unsafe { sys::context_kill(USER) }.unwrap();
     until(|| system().threads <= threads);
+    if device != MISSING {
+        sys::device_detach(device).unwrap();
+    }
     // This also waits for any CPU that is still freeing the last thread.
     sys::system_collect().unwrap();
     for &id in all_objects().difference(before) {
@@ -109,9 +116,11 @@ fn random_calls_neither_harm_the_kernel_nor_leak_nor_reach_a_closed_object() {
     let (board, record, before, start) =
         (work.mapping.at::<Board>(0), closed.stat(), all_objects(), system());
     let counts = |system: SystemInfo| (system.store_objects, system.store_free_frames);
+    let device = libtwz::device::list().find(|device| device.bars == [0; 6]).map_or(MISSING, |it| it.id);
+    board.device.iter().zip([device.low, device.high]).for_each(|(word, half)| word.store(half, SeqCst));
     while board.calls.load(SeqCst) < wanted {
-        play_round(&work, &closed, &mut random);
-        clear_away(&before, start.threads);
+        play_round(&work, &closed, device, &mut random);
+        clear_away(&before, start.threads, device);
         // The runner may have closed something of its own since the start. Its leak check is exact.
         assert!(
             system().objects <= start.objects && counts(system()) == counts(start),
@@ -125,7 +134,11 @@ fn random_calls_neither_harm_the_kernel_nor_leak_nor_reach_a_closed_object() {
         println!("{call:?}: {succeeded} succeeded, {failed} failed");
         // These do not come back to a worker when they succeed, and the first cannot fail.
         let ends_caller = matches!(call, Call::ThreadExit | Call::GateReturn | Call::ContextKill);
-        assert!(succeeded > 0 || ends_caller, "{call:?} never succeeded");
-        assert!(failed > 0 || call == Call::ThreadExit, "{call:?} never failed");
+        // No worker is the pager, and the store is mounted already.
+        let is_for_the_pager = matches!(call, Call::PagerAppoint | Call::PagerMount | Call::PagerServe);
+        assert!(succeeded > 0 || ends_caller || is_for_the_pager, "{call:?} never succeeded");
+        assert!(succeeded == 0 || !is_for_the_pager, "{call:?} succeeded");
+        // A barrier fails only with the disk.
+        assert!(failed > 0 || matches!(call, Call::ThreadExit | Call::StoreBarrier), "{call:?} never failed");
     }
 }

@@ -38,6 +38,8 @@ pub struct Board {
     pub is_root: AtomicU64,
     /// Hidden objects could make a cycle in the store that nothing can undo, so a round has one or the other.
     pub uses_store: AtomicU64,
+    /// The ID of a device that has no registers, so that nothing can start a transfer.
+    pub device: [AtomicU64; 2],
     pub ids: [[[AtomicU64; 2]; REMEMBERED]; KINDS.len()],
     /// By call: how often it has failed and succeeded.
     pub outcomes: [[AtomicU64; 2]; 128],
@@ -114,7 +116,7 @@ extern "C" fn work(lane: u64) -> ! {
 impl Worker {
     /// Stores an entry in any order, and does not always say so.
     fn rewrite_entry(&mut self) {
-        let (slot, id) = (self.slot(), self.id_of(Kind::Data));
+        let (slot, id) = (self.slot(), if self.one_in(32) { self.device() } else { self.id_of(Kind::Data) });
         let flags = match self.random.below(16) {
             0 => self.random.below(1 << 32),
             1 => (EntryFlags::all() - EntryFlags::EXECUTE).bits().into(),
@@ -156,11 +158,12 @@ impl Worker {
             self.board.broken.store(1, SeqCst);
         }
         self.board.outcomes[call as usize][usize::from(outcome.is_ok())].fetch_add(1, Relaxed);
-        // Random arguments seldom name a tie, a hold or a context that is there to be let go.
+        // Random arguments seldom name a tie, a hold, a pin or a context that is there to be let go.
         let opposite = match call {
             Call::ObjectTie => Some(Call::ObjectUntie),
             Call::ViewHold => Some(self.pick(&[Call::ViewRelease, Call::ViewTake])),
             Call::ContextAttach => Some(Call::ContextDetach),
+            Call::DevicePin => Some(Call::DeviceUnpin),
             _ => None,
         };
         if let Some(opposite) = opposite.filter(|_| outcome.is_ok() && self.one_in(3)) {

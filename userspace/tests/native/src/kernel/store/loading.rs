@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use libtwz::abi::{Cause, CopyRange, FOREVER, Hold, MARK_COUNTS_OFFSET, Protection, Settings};
+use libtwz::abi::{Cause, CopyRange, FOREVER, Hold, MARK_COUNTS_OFFSET, Medium, Protection, Settings};
 use libtwz::event::{sleep_while, wake};
 use libtwz::mapping::Mapping;
 
@@ -87,5 +87,7 @@ fn objects_at_rest_take_little_memory() {
     let heap = (after.heap_bytes - before.heap_bytes) / COUNT;
     assert!(heap < 512, "{heap} bytes of the kernel's heap for each");
     let frames = before.store_free_frames - after.store_free_frames;
-    assert!(frames <= 2 * COUNT + COUNT / 16 + 1, "{frames} frames of the store");
+    // On a disk, each frame of records has a spare for its next version.
+    let copies = if store_medium() == Medium::Paged { 2 } else { 1 };
+    assert!(frames <= 2 * COUNT + copies * (COUNT / 16 + 1), "{frames} frames of the store");
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use libtwz::abi::RangeOperation::Allocate;
-use libtwz::abi::{Call, Cause, CopyRange, Error, OBJECT_SIZE, Settings};
+use libtwz::abi::{Call, Cause, CopyRange, Error, Medium, OBJECT_SIZE, Settings};
 
 use super::*;
 
@@ -41,7 +41,10 @@ fn a_full_store_refuses_more_and_keeps_working() {
             Err(error) => break error,
         }
     };
-    assert_eq!((refusal, free_frames()), (Error::NoSpace, 0));
+    // On a disk, a new frame of records needs a spare too, so the last frame is left for a page.
+    let left = u64::from(store_medium() == Medium::Paged);
+    assert_eq!((refusal, free_frames()), (Error::NoSpace, left));
+    anchor.apply(&range_spec(Allocate, 0..left)).unwrap();
     assert_eq!(try_write(object.address(PAGE), 1), Err(Cause::NoSpace));
     assert_eq!(try_read(object.address(PAGE)), Ok(0));
     // SAFETY: the call can write only the object's page.
