@@ -135,12 +135,13 @@ pub fn detach(object: &Arc<Object>, wanted: impl FnOnce(&Object) -> bool) -> Res
 /// Gives a device to `context`, once the last driver has lost it.
 pub fn attach(object: &Arc<Object>, context: &Kept) -> Result<(), Error> {
     detach(object, |_| true)?;
-    match &mut *Device::of(object)?.attachment.lock() {
-        Some(_) => return Err(Error::Exists),
-        vacant => *vacant = Some(Attachment::new(Arc::clone(context))),
+    // The grant comes first, so that no detach can miss it.
+    object.grant(context.id, Protection::READ_WRITE)?;
+    if let vacant @ None = &mut *Device::of(object)?.attachment.lock() {
+        *vacant = Some(Attachment::new(Arc::clone(context)));
+        return Ok(());
     }
-    let granted = object.grant(context.id, Protection::READ_WRITE);
-    granted.inspect_err(|_| _ = detach(object, |new| new.key == context.key))
+    object.revoke(context.id).and(Err(Error::Exists))
 }
 
 impl Device {
