@@ -40,7 +40,8 @@ fn a_transaction_with_an_allocation_stays_out_of_the_kernel() {
         first.next.alloc(Counter::default()).and_then(|_| first.next.free()).unwrap();
         first.read(|| Ok(first.value.get())).unwrap();
     });
-    assert!(entries_for(3, 12, 0).contains(&(entries.0 + entries.1)), "{entries:?}");
+    // On a disk, each of its few pages also faults again if it has just been written back.
+    assert!(entries_for(3, 16, 0).contains(&(entries.0 + entries.1)), "{entries:?}");
     assert_eq!(second.value.get(), 2);
 }
 
