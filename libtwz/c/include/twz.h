@@ -278,6 +278,13 @@ static __inline__ void twz_block_left_(struct twz_block_ *block) {
 // object, has then returned. Before that, each aligned eight bytes may or may not survive a power cut.
 TWZ_MUST_USE_ int twz_persist(const void *place, size_t size);
 TWZ_MUST_USE_ int twz_barrier(const void *place);
+// In place of twz_barrier: what has been persisted is durable no later than any store that follows. On a disk it does
+// not wait.
+TWZ_MUST_USE_ int twz_order(const void *place);
+
+// Hints for a store on a disk: the bytes will be read soon, or will not be used for a while. Neither changes them.
+int twz_prefetch(const void *place, size_t size);
+int twz_evict(const void *place, size_t size);
 
 // ---- Resuming after a reboot ----
 

@@ -5,10 +5,10 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use libtwz::abi::{ObjectId, Protection};
+use libtwz::abi::{Advice, OBJECT_SIZE, ObjectId, Protection};
 use libtwz::object::{Builder, Description, Untyped, id_of};
 use libtwz::tx::raw;
-use libtwz::{Object, durable, name};
+use libtwz::{Object, durable, name, sys};
 
 use crate::argument::{self, Initial, Place, Text, Type, required};
 use crate::failure::{Failure, INVALID, Result, address, code};
@@ -145,4 +145,26 @@ extern "C" fn twz_persist(place: Place, size: usize) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn twz_barrier(place: Place) -> c_int {
     code(|| Ok(durable::barrier(raw::medium_of(place.checked()?)?)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_order(place: Place) -> c_int {
+    code(|| Ok(durable::order(raw::medium_of(place.checked()?)?)?))
+}
+
+fn advise(place: Place, size: usize, advice: Advice) -> c_int {
+    code(|| {
+        let (id, start) = (id_of(place.checked()?)?, place.range(size)?.start as u64 % OBJECT_SIZE);
+        Ok(sys::object_advise(id, start..start + size as u64, advice)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_prefetch(place: Place, size: usize) -> c_int {
+    advise(place, size, Advice::Prefetch)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn twz_evict(place: Place, size: usize) -> c_int {
+    advise(place, size, Advice::Evict)
 }

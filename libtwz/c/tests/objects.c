@@ -2,6 +2,8 @@
 
 #include "support.h"
 
+#include <sched.h>
+
 TEST(a_named_object_is_found_again_by_another_process) {
     struct list initial = {.count = 40};
     EXITS(CHILD(EQUAL(push(twz_open_or_create("list", &list_type, &initial), 7), 0)), 0);
@@ -67,6 +69,40 @@ TEST(a_store_to_a_persistent_object_can_be_made_durable_by_hand) {
     EQUAL(twz_persist(list, GIB), TWZ_NOT_IN_OBJECT);
     EQUAL(twz_persist(&list, sizeof list), TWZ_NOT_IN_OBJECT);
     EQUAL(twz_barrier(&list), TWZ_NOT_IN_OBJECT);
+}
+
+// A counter of the pager's, or -1 where the store is not on a disk.
+static long disk_counter(const char *name) {
+    char line[128], format[64];
+    long value = -1;
+    snprintf(format, sizeof format, "%s: %%ld", name);
+    FILE *info = access("/bin/twz", X_OK) == 0 ? popen("/bin/twz info", "r") : NULL;
+    while (info && fgets(line, sizeof line, info))
+        sscanf(line, format, &value);
+    if (info)
+        pclose(info);
+    return value;
+}
+
+TEST(hints_order_evict_and_prefetch_pages_without_changing_them) {
+    enum { PAGES = 32, SIZE = PAGES * 4096 };
+    char *bytes = twz_create(&(twz_type){"bytes", 1, SIZE, 0}, NULL, TWZ_PERSISTENT);
+    struct list *later = twz_create(&list_type, NULL, TWZ_PERSISTENT);
+    memset(bytes, 7, SIZE);
+    EQUAL(twz_persist(bytes, SIZE), 0);
+    EQUAL(twz_order(bytes), 0);
+    EQUAL(push(later, 1), 0);
+    // Only what the disk has can leave memory, and then has to be read.
+    EQUAL(twz_evict(bytes, SIZE), 0);
+    long reads = disk_counter("disk_reads");
+    EQUAL(twz_prefetch(bytes, SIZE), 0);
+    while (reads >= 0 && disk_counter("disk_reads") < reads + PAGES - 1)
+        sched_yield();
+    for (int each = 0; each < SIZE; each++)
+        EQUAL(bytes[each], 7);
+    EQUAL(twz_prefetch(bytes, GIB), TWZ_NOT_IN_OBJECT);
+    EQUAL(twz_evict(&later, sizeof later), TWZ_NOT_IN_OBJECT);
+    EQUAL(twz_order(&later), TWZ_NOT_IN_OBJECT);
 }
 
 TEST(bad_arguments_are_errors) {

@@ -42,7 +42,8 @@ pub fn suites(programs: &Programs, filter: &Filter) -> Result<Vec<Suite>> {
         machine: Some(""),
         ..on_linux.clone()
     };
-    [on_linux, in_guest].into_iter().map(|suite| suite.select(programs, filter)).collect()
+    let on_disk = Suite { prefix: "c/disk".into(), topics: &["hints_order_"], ..in_guest.clone() };
+    [on_linux, in_guest, on_disk].into_iter().map(|suite| suite.select(programs, filter)).collect()
 }
 
 fn own(file: &str) -> PathBuf {
