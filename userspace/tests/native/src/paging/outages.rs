@@ -97,7 +97,7 @@ fn a_thread_that_waits_for_the_disk_can_be_killed() {
 }
 
 fn nothing_is_lost_when_the_pager_is_killed_at_work() {
-    // A batch of so many goes in several parts.
+    // So many take several batches.
     const PAGES: u64 = 700;
     let (object, context, mut random) = (stored(), pager_context(), Random(1));
     let rounds = |round: u64| {
