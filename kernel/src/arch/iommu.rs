@@ -25,6 +25,8 @@ const SET_ROOT: u32 = 1 << 30;
 const FLUSH_WRITES: u32 = 1 << 27;
 /// In an invalidation register while it works, and in a fault record that is in use.
 const BUSY: u64 = 1 << 63;
+/// A device that faults faster than its records are read must not keep the CPU.
+const FAULT_ROUNDS: u64 = 16;
 
 struct Unit {
     base: u64,
@@ -104,7 +106,10 @@ impl Iommu {
         for unit in &self.units {
             let (first, count) =
                 ((unit.capabilities >> 24 & 0x3ff) * 16, (unit.capabilities >> 40 & 0xff) + 1);
-            for record in (0..count).map(|index| first + 16 * index) {
+            // It does not interrupt again while a record is in use, and it fills them meanwhile.
+            let is_pending = |_: &u64| unit.read::<u32>(FAULT_STATUS) & 2 != 0;
+            let indices = (0..FAULT_ROUNDS).take_while(is_pending).flat_map(|_| 0..count);
+            for record in indices.map(|index| first + 16 * index) {
                 let high: u64 = unit.read(record + 8);
                 if high & BUSY != 0 {
                     let page: u64 = unit.read(record);

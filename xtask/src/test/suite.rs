@@ -31,8 +31,8 @@ const ABOUT_THE_STORE: &[&str] = &[
     "::gets_and_puts_hardly_enter_the_kernel",
     "::the_btree_works_without_the_kernel",
 ];
-/// The tests of `native` that need a machine of their own, and run only in a suite that names them.
-const SET_APART: [&str; 2] = ["drivers::", "paging::"];
+/// The tests that need a machine of their own, and run in the guest only in a suite that names them.
+const SET_APART: [&str; 3] = ["drivers::", "internet::", "paging::"];
 
 #[derive(Clone, Default)]
 pub struct Suite {
@@ -129,8 +129,6 @@ impl Suite {
         as_user.tests.retain(|test| is_long() || topics.iter().any(|topic| test.starts_with(topic)));
         suites.push(as_user);
         // The network service starts at the first socket and keeps its heap, so `net` has a leak check of its own.
-        let is_internet = |test: &String| test.starts_with("internet::");
-        suites.iter_mut().for_each(|suite| suite.tests.retain(|test| !is_internet(test)));
         for (part, program, machine, environment) in [
             ("net/composed", "posix", "--translation composed", ""),
             ("net/npt/user", "posix", npt, "POSIX_USER=1000"),
@@ -142,14 +140,13 @@ impl Suite {
                 prefix,
                 program,
                 files: &["posix"],
+                topics: &["internet::"],
                 runner_flags,
                 environment,
                 machine,
                 ..Self::default()
             };
-            let mut suite = suite.select(programs, filter)?;
-            suite.tests.retain(is_internet);
-            suites.push(suite);
+            suites.push(suite.select(programs, filter)?);
         }
         let (prefix, program, runner_flags) = ("runner".into(), "self-test", "--no-leak-check --timeout 120");
         let runner = Self {
@@ -169,7 +166,7 @@ impl Suite {
         if self.prefix.split('/').next().and_then(|part| filter.within(part)).is_some() {
             let mut all = programs.list(self.program)?;
             all.retain(|test| match self.topics {
-                [] => !SET_APART.iter().any(|topic| test.starts_with(topic)),
+                [] => self.machine.is_none() || !SET_APART.iter().any(|topic| test.starts_with(topic)),
                 topics => topics.iter().any(|topic| test.contains(topic)),
             });
             self.tests = all.into_iter().filter(|test| filter.selects(&self.name(test))).collect();
