@@ -14,6 +14,8 @@ impl Disk {
     /// An earlier run may have left its last commit in the drive's cache, and the blocks that that freed are still needed.
     fn settle(&mut self, drive: &mut impl Drive) -> Result<(), Failed> {
         if !self.is_settled {
+            // A later batch could put the missing bytes in the same blocks, and so bring this one back.
+            self.cut_record.map_or(Ok(()), |block| drive.write(block, &[0; _]))?;
             drive.flush(&self.map)?;
             self.is_settled = true;
         }
@@ -65,11 +67,11 @@ impl Disk {
     /// Makes the batch durable. An empty one vouches for the one before, so that damage to that is no longer taken for
     /// a power cut.
     pub fn commit(&mut self, drive: &mut impl Drive) -> Result<(), Failed> {
+        self.settle(drive)?;
         let is_empty = self.record.count == 0 && !self.needs_checkpoint;
         if is_empty && self.is_sealed {
             return Ok(());
         }
-        self.settle(drive)?;
         self.sequence += 1;
         let is_recorded = !self.needs_checkpoint && self.records < JOURNAL_BLOCKS;
         if is_recorded { self.write_record(drive) } else { self.write_checkpoint(drive) }?;

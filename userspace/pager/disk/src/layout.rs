@@ -1,5 +1,7 @@
 //! Where things are on the disk, and their bytes. All numbers are little-endian.
 
+use core::ops::Range;
+
 use xxhash_rust::xxh64::xxh64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -78,6 +80,12 @@ pub struct Anchor {
 pub struct Item {
     pub frame: u32,
     pub pointer: Pointer,
+}
+
+impl Item {
+    pub fn frames(&self) -> Range<u32> {
+        self.frame..self.frame + if self.pointer.block == 0 { self.pointer.sum } else { 1 }
+    }
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]

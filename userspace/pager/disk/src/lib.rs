@@ -57,6 +57,8 @@ pub struct Disk {
     needs_checkpoint: bool,
     /// Whether what was read at opening is known to be durable.
     is_settled: bool,
+    /// The block of a record that was found without all of its frames.
+    cut_record: Option<u32>,
     /// Whether damage to the last commit could be told from a power cut in it.
     is_sealed: bool,
 }

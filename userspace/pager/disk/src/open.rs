@@ -35,6 +35,7 @@ impl Disk {
             record: Box::new(Record::new_zeroed()),
             needs_checkpoint: false,
             is_settled: false,
+            cut_record: None,
             is_sealed: true,
         })
     }
@@ -137,24 +138,34 @@ impl Disk {
         let mut next = self.read_record(drive, 0, first)?;
         for place in 0.. {
             let record = core::mem::replace(&mut next, self.read_record(drive, place + 1, first)?);
-            let Some(record) = record else { return check(next.is_none(), "a record", JOURNAL + place) };
+            let Some(record) = record else { return self.check_end(drive, place, first) };
             let items = &record.items[..record.count as usize];
             if next.is_none() && !self.has_landed(drive, items)? {
-                break;
+                self.cut_record = Some(JOURNAL + place);
+                return self.check_end(drive, place + 1, first);
             }
-            for &Item { frame, pointer } in items {
-                let (count, pointer) =
-                    if pointer.block == 0 { (pointer.sum, Pointer::default()) } else { (1, pointer) };
-                (frame..frame + count).for_each(|frame| _ = self.map.set(0, frame as usize, pointer));
+            for item in items {
+                let pointer = if item.pointer.block == 0 { Pointer::default() } else { item.pointer };
+                item.frames().for_each(|frame| _ = self.map.set(0, frame as usize, pointer));
             }
             self.sequence = record.sequence;
         }
         Ok(())
     }
 
+    /// Fails if a record comes after `end`, which has none.
+    fn check_end(&self, drive: &mut impl Drive, end: u32, first: u64) -> Result<(), Refusal> {
+        (end + 1..JOURNAL_BLOCKS).try_for_each(|place| {
+            check(self.read_record(drive, place, first)?.is_none(), "a record", JOURNAL + end)
+        })
+    }
+
+    /// A block that the record itself replaces is free after it, so the next batch may have overwritten it.
     fn has_landed(&self, drive: &mut impl Drive, items: &[Item]) -> Result<bool, Refusal> {
-        for &Item { frame, pointer } in items.iter().filter(|item| item.pointer.block != 0) {
-            if pointer.sum != self.map.checksum().of_frame(frame, &read(drive, pointer.block)?) {
+        for (index, &Item { frame, pointer }) in items.iter().enumerate() {
+            let is_needed =
+                pointer.block != 0 && !items[index + 1..].iter().any(|later| later.frames().contains(&frame));
+            if is_needed && pointer.sum != self.map.checksum().of_frame(frame, &read(drive, pointer.block)?) {
                 return Ok(false);
             }
         }
@@ -163,7 +174,7 @@ impl Disk {
 }
 
 fn read_label(drive: &mut impl Drive) -> Result<Checksum, Refusal> {
-    if drive.blocks() < HEAP.into() {
+    if drive.blocks() < JOURNAL.into() {
         return Err(Refusal::TooSmall);
     }
     let label: Label = read(drive, LABEL)?;
