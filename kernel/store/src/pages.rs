@@ -43,6 +43,12 @@ impl<D: Device> Store<D> {
         }
     }
 
+    /// Whether its table lists `frame` as free, so that its bytes mean nothing.
+    pub fn is_free(&self, frame: u32) -> bool {
+        (1..self.frames()).contains(&frame)
+            && self.device.load(entry_address(frame)) == Entry::Free.encode(frame)
+    }
+
     pub(crate) fn admit_frames(&self, count: usize) -> Result<(), Error> {
         if count == 0 { Ok(()) } else { self.admit(count * CATALOG_BYTES_PER_FRAME) }
     }

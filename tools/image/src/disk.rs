@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 use licorice_abi::PAGE_SIZE;
 use licorice_disk::file::FileDrive;
 use licorice_disk::{Block, Disk, Failed};
-use licorice_store::frame_address;
+use licorice_store::{Store, frame_address};
 
 use crate::error::Error;
-use crate::memory::Memory;
+use crate::medium::Medium;
 
 pub struct Packed {
     drive: FileDrive,
@@ -47,14 +47,15 @@ impl Packed {
         Ok(frame_address(self.disk.map().frames()))
     }
 
-    /// Makes the volume what `copy` is.
-    pub fn pack(&mut self, copy: &Memory) -> Result<(), Error> {
-        let Self { drive, disk } = self;
+    /// Makes the volume what `store` has. Free frames give up their blocks, or the next change might find no room.
+    pub fn pack(&mut self, store: &Store<Medium>) -> Result<(), Error> {
+        let (Self { drive, disk }, copy) = (self, store.device().memory());
+        let freed: Vec<_> = disk.map().stored().filter(|&frame| store.is_free(frame)).collect();
+        freed.into_iter().for_each(|frame| disk.wipe(frame..frame + 1));
         let runs = std::iter::successors(copy.data_from(0), |run| copy.data_from(run.end));
-        let mut frames =
-            runs.flat_map(|run| (run.start / PAGE_SIZE) as u32..run.end.div_ceil(PAGE_SIZE) as u32);
+        let frames = runs.flat_map(|run| (run.start / PAGE_SIZE) as u32..run.end.div_ceil(PAGE_SIZE) as u32);
         let [mut old, mut new]: [Block; 2] = [[0; _]; 2];
-        let written = frames.try_for_each(|frame| {
+        let written = frames.filter(|&frame| !store.is_free(frame)).try_for_each(|frame| {
             copy.read(frame_address(frame), &mut new);
             let is_same = disk.read(drive, frame, &mut old).is_ok() && old == new;
             if is_same { Ok(()) } else { disk.write(drive, frame, &new) }

@@ -207,7 +207,7 @@ impl Image {
         self.with(|machine| {
             let medium = machine.store.device();
             match &self.packed {
-                Some(packed) => packed.borrow_mut().pack(medium.memory()),
+                Some(packed) => packed.borrow_mut().pack(&machine.store),
                 None if medium.has_overlay() => Ok(()),
                 None => Ok(medium.memory().file().sync_all()?),
             }

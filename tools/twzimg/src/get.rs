@@ -30,7 +30,8 @@ pub fn run(out: &mut dyn Write, home: &Home, path: &OsStr, host: &Path, force: b
     }
     let goes_inside = host.is_dir() && !means_contents(path);
     let host = if goes_inside { host.join(OsStr::from_bytes(place.split().1)) } else { host.into() };
-    let mut copier = Copier { home, force, entered: BTreeSet::new(), failures: 0 };
+    let damaged = home.image.damaged_pages().into_iter().map(|(id, _)| id).collect();
+    let mut copier = Copier { home, force, damaged, entered: BTreeSet::new(), failures: 0 };
     copier.copy(&place, &host)?;
     ensure!(copier.failures == 0, "{} of the files in {place} could not be copied", copier.failures);
     Ok(())
@@ -49,6 +50,8 @@ fn read(home: &Home, place: &Place, mut take: impl FnMut(u64, &[u8]) -> io::Resu
 struct Copier<'a> {
     home: &'a Home,
     force: bool,
+    /// Touching a damaged page of a disk would end the process.
+    damaged: BTreeSet<ObjectId>,
     entered: BTreeSet<ObjectId>,
     failures: usize,
 }
@@ -59,6 +62,7 @@ impl Copier<'_> {
         let outcome = match status.kind {
             Kind::Directory if !self.entered.insert(id) => bail!("{place}: the folder has another name too"),
             Kind::Directory => self.copy_folder(place, &status, host),
+            Kind::Regular if self.damaged.contains(&id) => bail!("{place} has a damaged page"),
             Kind::Regular => self.replace(host, false, |draft| self.copy_file(place, &status, draft)),
             Kind::Symlink => {
                 let target = self.home.volume.read_link(place.bytes()).at(place)?;

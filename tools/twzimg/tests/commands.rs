@@ -318,3 +318,94 @@ fn put_and_bundles_keep_owners() {
     fs::create_dir(place.path("objects")).unwrap();
     place.says("import objects bundle name");
 }
+
+/// A place that also has an empty disk, `disk`.
+fn place_with_disk() -> Place {
+    let place = Place::new();
+    place.says("create disk 64M --disk");
+    place
+}
+
+fn pattern(length: usize, seed: usize) -> Vec<u8> {
+    (0..length / 8).flat_map(|index| (index << 8 | seed).to_le_bytes()).collect()
+}
+
+#[test]
+fn a_disk_takes_files_and_reading_leaves_it_unchanged() {
+    let place = place_with_disk();
+    place.refuses("create small 63M --disk", "from 64M");
+    place.refuses("create disk 64M --disk", "exists");
+    assert!(!place.path("small").exists() && place.path("disk").metadata().unwrap().blocks() < 2048);
+    fs::create_dir_all(place.path("in/deep")).unwrap();
+    place.write("in/deep/long", pattern(3 << 20, 1));
+    place.says("put disk in");
+    let before = place.bytes("disk");
+    assert!(place.says("ls disk in/deep").contains("long") && place.says("check disk").ends_with("clean\n"));
+    place.says("get disk in out");
+    assert!(place.bytes("out/deep/long") == pattern(3 << 20, 1) && place.bytes("disk") == before);
+}
+
+#[test]
+fn a_disk_gets_back_the_room_of_a_replaced_file_and_more_when_it_grows() {
+    let place = place_with_disk();
+    for seed in 1..5 {
+        place.write("large", pattern(22 << 20, seed));
+        place.says("put disk large --force");
+    }
+    place.write("larger", pattern(30 << 20, 5));
+    place.refuses("put disk larger", "space");
+    place.refuses("grow disk 32M", "from 64M");
+    place.says("grow disk 100M");
+    place.says("put disk larger");
+    place.says("get disk /home out");
+    assert!(
+        place.bytes("out/large") == place.bytes("large")
+            && place.bytes("out/larger") == place.bytes("larger")
+    );
+    assert!(place.says("check disk").ends_with("clean\n"));
+}
+
+#[test]
+fn a_damaged_page_of_a_disk_is_reported_and_the_other_files_come_out() {
+    let place = place_with_disk();
+    for (name, seed) in [("harmed", 1), ("spared", 2)] {
+        place.write(name, pattern(40_000, seed));
+        place.says(&format!("put disk {name}"));
+    }
+    let (mut bytes, page) = (place.bytes("disk"), &pattern(40_000, 1)[3 * 4096..][..4096]);
+    let block = bytes.chunks(4096).position(|block| block == page).unwrap();
+    bytes[block * 4096 + 7] ^= 1;
+    place.write("disk", &bytes);
+    place.refuses("check disk", "has the wrong checksum");
+    place.refuses("get disk harmed copy", "damaged");
+    place.refuses("put disk spared other", "damaged");
+    place.refuses("grow disk 100M", "damaged");
+    place.refuses("get disk /home out", "damaged");
+    assert!(place.bytes("out/spared") == place.bytes("spared") && place.bytes("disk") == bytes);
+    assert!(!place.path("copy").exists() && !place.path("out/harmed").exists());
+}
+
+#[test]
+fn a_newer_truncated_or_damaged_disk_is_refused_and_unchanged() {
+    let place = place_with_disk();
+    let good = place.bytes("disk");
+    let flipped = |address: usize| [&good[..address], &[good[address] ^ 2], &good[address + 1..]].concat();
+    let superblock = 4096 * good.chunks(4096).rposition(|block| block.starts_with(b"LICORICE")).unwrap();
+    let mut without_superblock = good.clone();
+    without_superblock[512 * 4096..superblock + 4096].chunks_mut(4096).for_each(|block| {
+        block[100] ^= u8::from(block.starts_with(b"LICORICE"));
+    });
+    let cases = [
+        ("newer", flipped(8)),
+        ("damaged", flipped(16)),
+        ("damaged", without_superblock),
+        ("truncated", good[..1 << 20].into()),
+    ];
+    for (reason, bytes) in cases {
+        place.write("disk", &bytes);
+        for words in ["check disk", "put disk image", "grow disk 100M"] {
+            place.refuses(words, reason);
+        }
+        assert!(place.bytes("disk") == bytes, "{reason}");
+    }
+}
