@@ -12,12 +12,23 @@ use super::invocation::{Finished, finish, xtask, xtask_run};
 /// Small, because the kernel reads all of a blank image before it formats it.
 const SIZE: &str = "16M";
 
-pub struct Drive(TempDir);
+/// The least that a disk can have.
+const DISK_SIZE: &str = "64M";
+
+pub struct Drive {
+    folder: TempDir,
+    is_disk: bool,
+}
 
 impl Drive {
     /// The image itself is made by the first run.
     pub fn new() -> Result<Self> {
-        Ok(Self(tempfile::tempdir()?))
+        Ok(Self { folder: tempfile::tempdir()?, is_disk: false })
+    }
+
+    /// The same file, for `--disk`.
+    pub fn into_disk(self) -> Self {
+        Self { is_disk: true, ..self }
     }
 
     pub fn holding(bytes: &[u8]) -> Result<Self> {
@@ -28,13 +39,13 @@ impl Drive {
 
     /// The name has what is special to QEMU's options and to a shell.
     pub fn path(&self) -> PathBuf {
-        self.0.path().join("it's, an.nvm")
+        self.folder.path().join("it's, an.nvm")
     }
 
     /// Leaves the image behind, for a look at what went wrong.
     pub fn keep(self) -> PathBuf {
         let path = self.path();
-        let _ = self.0.keep();
+        let _ = self.folder.keep();
         path
     }
 
@@ -45,9 +56,9 @@ impl Drive {
     /// `cargo xtask run FLAGS` on this image.
     pub fn run(&self, flags: &str) -> Command {
         let mut command = xtask_run(flags);
-        command.arg("--nvm").arg(self.path());
+        command.arg(if self.is_disk { "--disk" } else { "--nvm" }).arg(self.path());
         if !self.path().exists() {
-            command.args(["--nvm-size", SIZE]);
+            command.args(if self.is_disk { ["--disk-size", DISK_SIZE] } else { ["--nvm-size", SIZE] });
         }
         command
     }

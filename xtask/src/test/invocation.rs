@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, ptr, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -68,6 +68,24 @@ impl Running {
         // SAFETY: the call takes no pointer.
         ensure!(unsafe { libc::kill(qemu.cast_signed(), libc::SIGKILL) } == 0, "cannot kill QEMU");
         Ok(())
+    }
+
+    /// From now on, QEMU's writes fail if they reach past `bytes` into a file. It must ignore `SIGXFSZ`.
+    pub fn limit_qemus_files(&self, bytes: u64) -> Result<()> {
+        let (qemu, mut limit) =
+            (child_of(self.0.id())?.cast_signed(), libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        // SAFETY: the pointers are live or null.
+        let is_set = unsafe {
+            libc::prlimit(qemu, libc::RLIMIT_FSIZE, ptr::null(), &raw mut limit);
+            limit.rlim_cur = bytes.min(limit.rlim_max);
+            libc::prlimit(qemu, libc::RLIMIT_FSIZE, &raw const limit, ptr::null_mut()) == 0
+        };
+        ensure!(is_set, "cannot limit QEMU's files");
+        Ok(())
+    }
+
+    pub fn send_line(&mut self) -> Result<()> {
+        Ok(self.0.stdin.as_mut().expect("it is piped").write_all(b"\n")?)
     }
 
     /// Ends the input, and collects the rest of the output.

@@ -75,16 +75,20 @@ impl Progress {
 }
 
 fn nothing_acknowledged_is_lost_and_the_image_stays_clean() -> Result<()> {
-    survives(Progress::all_at(0), if is_long() { 200 } else { 10 })
+    survives(Drive::new()?, Progress::all_at(0), if is_long() { 200 } else { 10 })
 }
 
 fn nor_is_a_plain_users_work() -> Result<()> {
-    survives(Progress(Progress::all_at(0).0, true), if is_long() { 60 } else { 3 })
+    survives(Drive::new()?, Progress(Progress::all_at(0).0, true), if is_long() { 60 } else { 3 })
 }
 
-fn survives(mut progress: Progress, kills: usize) -> Result<()> {
-    let (drive, toil) = (Drive::new()?, programs::rust("toil")?);
+pub fn survives(drive: Drive, mut progress: Progress, kills: usize) -> Result<()> {
+    let toil = programs::rust("toil")?;
+    let has_keys = progress.0.contains_key("keys");
     let blank = objects_in_use(&drive, "true")?;
+    if has_keys {
+        drive.exec("", "nibble create /home/store --size 256K")?.exits(0)?;
+    }
     for kill in 0..kills {
         let outcome = work_and_kill(&drive, &toil, MACHINES[kill % MACHINES.len()], &mut progress);
         if let Err(error) = outcome.and_then(|()| drive.check()) {
@@ -97,7 +101,7 @@ fn survives(mut progress: Progress, kills: usize) -> Result<()> {
     }
     progress.advance(&drive, 1)?;
     report::say(&format!("{kills} kills; acknowledged steps: {:?}", progress.0));
-    let emptied = objects_in_use(&drive, "cd /home; rm -rf journal ledger tree user/*")?;
+    let emptied = objects_in_use(&drive, "cd /home; rm -rf journal keys ledger store tree user/*")?;
     ensure!(emptied == blank, "something has leaked: a new store has\n{blank}and the emptied one\n{emptied}");
     Ok(())
 }

@@ -9,6 +9,7 @@ mod c;
 mod cargo;
 mod crash;
 mod damage;
+mod disk;
 mod drive;
 mod ept;
 mod exec;
@@ -109,6 +110,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
     let all = [
         kill::checks(),
+        disk::checks(),
         ept::checks(),
         bench::checks(),
         net::checks(),

@@ -140,7 +140,7 @@ fn a_full_store_says_so_and_keeps_working() -> Result<()> {
 }
 
 /// An image that an earlier release made.
-fn unpacked(name: &str) -> Result<Drive> {
+pub fn unpacked(name: &str) -> Result<Drive> {
     let packed = programs::source("kill").join(name);
     Drive::holding(&finish(Command::new("gzip").arg("-dc").arg(packed), b"")?.exits(0)?.stdout)
 }
