@@ -1,6 +1,7 @@
 //! `bench-system GROUP [TEXT]` measures the rows of a group whose names have TEXT in them. One binary serves both systems.
 
 mod calls;
+mod disk;
 mod meter;
 mod native;
 mod parallel;
@@ -17,10 +18,11 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let rows: Vec<Row> = match arguments.first().map(String::as_str) {
         Some("compare") => [calls::ROWS, native::ROWS, programs::ROWS].concat(),
+        Some("disk") => disk::ROWS.into(),
         Some("scale") => scale::ROWS.into(),
         Some("parallel") => parallel::ROWS.into(),
         _ => {
-            eprintln!("usage: bench-system compare|scale|parallel [TEXT]");
+            eprintln!("usage: bench-system compare|disk|scale|parallel [TEXT]");
             return ExitCode::from(2);
         }
     };

@@ -59,6 +59,15 @@ pub fn futex(word: &AtomicU32, operation: i32, value: u32) {
     unsafe { libc::syscall(libc::SYS_futex, word, operation | libc::FUTEX_PRIVATE_FLAG, value, 0) };
 }
 
+/// Drops the pages of a file that has been synced from memory.
+pub fn evict(file: &File) -> Result {
+    // SAFETY: it takes no pointer.
+    match unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) } {
+        0 => Ok(()),
+        error => Err(Error::from_raw_os_error(error).into()),
+    }
+}
+
 pub fn childrens_user_time() -> f64 {
     // SAFETY: zeros are a valid record, which the call fills.
     let time = unsafe {

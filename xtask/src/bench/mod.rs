@@ -28,7 +28,7 @@ pub struct Args {
     /// Also write every sample to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// How often each figure of nibble, structures or system is measured [default: 3, 5 and 15]
+    /// How often each figure of nibble, structures, system or disk is measured [default: 3, 5, 15 and 7]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     runs: Option<u8>,
     /// Also draw the figures of nibble and system, as SVG files in this folder
@@ -60,6 +60,8 @@ enum Suite {
     Structures,
     /// Calls, processes, files and whole programs, beside Linux in the same QEMU
     System,
+    /// Reads and fsync on an NVMe drive, beside Linux with ext4 in the same QEMU
+    Disk,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -88,6 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Nibble => nibble::run(&args.nibble, args.runs, &mut publish)?,
             Suite::Structures => structures::run(&args.structures, args.runs, &mut publish)?,
             Suite::System => system::run(&args.system, args.runs, &mut publish)?,
+            Suite::Disk => publish("disk", system::run_on_disk(&args.system, args.runs)?)?,
         }
     }
     Ok(())

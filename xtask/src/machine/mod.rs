@@ -5,7 +5,7 @@
 mod bochs;
 mod boot;
 pub mod cd;
-mod devices;
+pub mod devices;
 mod emulator;
 mod gdb;
 mod get;

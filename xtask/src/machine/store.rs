@@ -107,7 +107,8 @@ impl Store {
         Self { is_disk: true, ..Self::temporary_nvm(size)? }.formatted()
     }
 
-    fn formatted(self) -> Result<Self> {
+    /// Makes a blank disk an empty one.
+    pub fn formatted(self) -> Result<Self> {
         if file::is_blank(&self.file)? {
             file::format_file(&self.file).with_context(|| format!("cannot format {}", self.name()))?;
         }

@@ -14,7 +14,7 @@ pub(super) fn checks() -> Vec<Check> {
     let mut all = checks!("bench": shadowing_and_xor_save_writes, a_missing_peer_kernel_is_refused);
     if is_long() {
         all.extend(
-            checks!("bench": every_structure_is_timed_beside_its_peers, the_system_is_measured_beside_linux),
+            checks!("bench": every_structure_is_timed_beside_its_peers, the_system_is_measured_beside_linux, the_system_on_a_disk_is_too),
         );
     }
     all
@@ -95,4 +95,9 @@ fn the_system_is_measured_beside_linux() -> Result<()> {
         ensure!(fs::read_to_string(results.charts.path().join(name))?.contains(row), "{name} lacks the row");
     }
     Ok(())
+}
+
+fn the_system_on_a_disk_is_too() -> Result<()> {
+    let results = Results::of("disk --rows random --runs 2")?;
+    results.has("microseconds", "cold random read, 4 KiB", &["Linux", "npt", "composed"])
 }

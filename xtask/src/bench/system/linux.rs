@@ -12,9 +12,9 @@ use crate::host::{libraries, process, tools};
 use crate::image::Image;
 use crate::machine::{self, Options};
 
-/// What ext4 on persistent memory needs, in the order of loading.
-const MODULES: [&str; 9] =
-    ["libnvdimm", "nd_btt", "nd_pmem", "nfit", "crc16", "crc32c_generic", "mbcache", "jbd2", "ext4"];
+/// What ext4 needs on persistent memory and on NVMe, in the order of loading.
+const MODULES: &str = "libnvdimm nd_btt nd_pmem nfit crc16 crc32c_generic mbcache jbd2 ext4 crc64 \
+    crc64_rocksoft_generic crc64-rocksoft crct10dif_common crct10dif_generic crc-t10dif t10-pi nvme-core nvme";
 const KERNEL: &str = "vmlinuz";
 
 pub struct Linux {
@@ -59,7 +59,13 @@ impl Linux {
             ("TRAILER!!!", 0, &[]),
         ];
         write_cpio(&entries, &initrd)?;
-        let console = machine::run_other(&self.kernel, &initrd, &self.arguments, options)?;
+        // Linux hands a word that it does not know to init, as a variable.
+        let mut arguments = self.arguments.clone();
+        if options.store.as_ref().is_some_and(|store| store.is_disk) {
+            arguments +=
+                if options.has_iommu() { " home=disk intel_iommu=on has_iommu=1" } else { " home=disk" };
+        }
+        let console = machine::run_other(&self.kernel, &initrd, &arguments, options)?;
         ensure!(console.contains("the job is done"), "Linux did not finish its job:\n{console}");
         Ok(console)
     }
@@ -87,7 +93,8 @@ fn debians_kernel() -> Result<PathBuf> {
         .lines()
         .find_map(|line| line.trim().strip_prefix("Depends: "))
         .context("apt knows of none")?;
-    Cache::open()?.get("linux", &Key::default().with(package), &format!("downloading {package}"), |shop| {
+    let key = Key::default().with(package).with(MODULES);
+    Cache::open()?.get("linux", &key, &format!("downloading {package}"), |shop| {
         shop.step.run(Command::new("apt-get").args(["download", package]).current_dir(shop.scratch))?;
         let archive = fs::read_dir(shop.scratch)?.next().context("apt left no file")??.path();
         shop.step.run(Command::new("dpkg-deb").arg("-x").arg(archive).arg(shop.scratch))?;
@@ -97,12 +104,12 @@ fn debians_kernel() -> Result<PathBuf> {
         };
         fs::copy(find(KERNEL).context("the package has no kernel")?, shop.out.join(KERNEL))?;
         fs::create_dir(shop.out.join("modules"))?;
-        for (index, name) in MODULES.iter().enumerate() {
+        for (index, name) in MODULES.split(' ').enumerate() {
             // One that is missing may be built in.
             if let Some(path) = find(&format!("{name}.ko")) {
                 fs::copy(
                     path,
-                    shop.out.join(format!("modules/{index}-{}", path.rsplit('/').next().unwrap_or(name))),
+                    shop.out.join(format!("modules/{index:02}-{}", path.rsplit('/').next().unwrap_or(name))),
                 )?;
             }
         }

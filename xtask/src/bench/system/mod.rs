@@ -1,6 +1,7 @@
 //! Licorice beside Linux in the same QEMU. docs/system-benchmarks.md has the method.
 
 mod compare;
+mod disk;
 mod growth;
 mod linux;
 mod ratio;
@@ -8,7 +9,7 @@ mod runner;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use self::runner::Runner;
@@ -17,15 +18,15 @@ use crate::machine::options::parse_kernel_word;
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Options for system")]
+#[command(next_help_heading = "Options for system and disk")]
 pub struct Args {
-    /// Only these parts
+    /// Only these parts of system
     #[arg(long, value_name = "PARTS", value_delimiter = ',')]
     parts: Vec<Part>,
     /// Only the rows that have TEXT in their names
     #[arg(long, value_name = "TEXT")]
     rows: Option<String>,
-    /// A Linux kernel in place of Debian's package. It must have ext4, DAX, NFIT, pmem and devtmpfs built in
+    /// A Linux kernel in place of Debian's package. It must have ext4, DAX, NFIT, pmem, NVMe and devtmpfs built in
     #[arg(long, value_name = "FILE")]
     peer_kernel: Option<PathBuf>,
     /// Add a word to Linux's command line, such as mitigations=off (repeatable)
@@ -45,14 +46,15 @@ enum Part {
     Cpus,
 }
 
+pub fn run_on_disk(args: &Args, runs: Option<u8>) -> Result<Findings> {
+    disk::time(&Runner::build(args)?, runs.map_or(7, usize::from))
+}
+
 pub fn run(
     args: &Args,
     runs: Option<u8>,
     publish: &mut impl FnMut(&str, Findings) -> Result<()>,
 ) -> Result<()> {
-    if let Some(path) = &args.peer_kernel {
-        ensure!(path.is_file(), "--peer-kernel: {} is not a file", path.display());
-    }
     let (runner, runs) = (Runner::build(args)?, runs.map_or(15, usize::from));
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         let findings = match part {

@@ -52,6 +52,9 @@ pub struct Runner {
 
 impl Runner {
     pub fn build(args: &Args) -> Result<Self> {
+        if let Some(path) = &args.peer_kernel {
+            ensure!(path.is_file(), "--peer-kernel: {} is not a file", path.display());
+        }
         tools::require(&[tools::QEMU, tools::MKE2FS])?;
         let mut system = build::build(&build::Options::default())?;
         ports::install(&["make".into(), "tcc".into()], &mut system)?;
@@ -89,9 +92,11 @@ impl Runner {
             .collect()
     }
 
-    /// One boot, with a blank store. Returns what `script` printed.
+    /// One boot, with blank persistent memory unless `options` has a store. Returns what `script` printed.
     pub fn run(&self, side: Side, options: &Options, script: &str) -> Result<String> {
-        let options = Options { store: Some(Arc::new(Store::temporary_nvm(STORE_SIZE)?)), ..options.clone() };
+        let store =
+            options.store.clone().map_or_else(|| Store::temporary_nvm(STORE_SIZE).map(Arc::new), Ok)?;
+        let options = Options { store: Some(store), ..options.clone() };
         let Side::Licorice(translation) = side else { return self.linux.run(&options, script) };
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let (output, options) =
