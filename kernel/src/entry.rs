@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use licorice_abi::{CALL_BASE, CALL_RANGE, Cause, Protection, Registers};
+use licorice_abi::{CALL_BASE, CALL_RANGE, Call, Cause, Protection, Registers};
 
 use crate::arch::trap::{Event, Interrupt};
 use crate::caller::Caller;
@@ -32,6 +32,8 @@ pub fn from_user(thread: &Thread, event: Event, registers: &mut Registers) {
     thread.entered_from[1].store(registers.rbp, Relaxed);
     object::make_room(thread);
     thread.take_assigned_context();
+    // The pager sleeps in its next call, and so hands this CPU to whom it wakes in this one.
+    let hands_over = matches!(event, Event::Call) && registers.rax == CALL_BASE + Call::PagerServe as u64;
     match event {
         _ if thread.is_ending() => {}
         Event::Start => {}
@@ -65,7 +67,9 @@ pub fn from_user(thread: &Thread, event: Event, registers: &mut Registers) {
     if !goes_on {
         scheduler::exit(thread);
     }
-    scheduler::share_work();
+    if !hands_over {
+        scheduler::share_work();
+    }
     profile::collect(Some(thread));
 }
 

@@ -90,9 +90,9 @@ impl Io {
             let limit = if self.drive.is_idle() { deadline } else { self.last_completion + PATIENCE };
             // The next pager resets the drive.
             assert!(self.drive.is_idle() || self.now() < limit, "{}", nvme::Error::Silent);
-            if !self.queue.report(ServeFlags::empty()) {
-                let _ = wait_any(&sleeps[..1 + usize::from(map.is_some())], limit.min(deadline));
-            }
+            // Whoever this wakes gets the CPU in the next call. A request that it makes ends that sleep at once.
+            self.queue.report(ServeFlags::empty());
+            let _ = wait_any(&sleeps[..1 + usize::from(map.is_some())], limit.min(deadline));
         }
     }
 

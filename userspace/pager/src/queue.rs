@@ -74,12 +74,15 @@ impl Queue {
         self.has_news = true;
     }
 
-    /// Calls the kernel, if either side has anything for the other. Says whether it did.
-    pub fn report(&mut self, flags: ServeFlags) -> bool {
+    /// Calls the kernel, if either side has anything for the other.
+    pub fn report(&mut self, flags: ServeFlags) {
         let calls = self.header().bell.load(SeqCst).wrapping_sub(self.header().requested.load(SeqCst));
         let is_due = core::mem::take(&mut self.has_news) || calls != self.calls || !flags.is_empty();
         self.calls = calls;
-        is_due && sys::pager_serve(flags).is_ok()
+        if is_due {
+            // It fails only if another pager has been appointed.
+            let _ = sys::pager_serve(flags);
+        }
     }
 
     pub fn announce_volume(&mut self, frames: u32) {
