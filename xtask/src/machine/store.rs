@@ -40,7 +40,7 @@ pub struct StoreFlags {
     /// Keep /home on an NVMe drive with this image, made if it is missing, and not in persistent memory
     #[arg(long, value_name = "FILE", conflicts_with = "nvm_size")]
     disk: Option<PathBuf>,
-    /// The size of a new disk, at most 32 times the memory [default: 4G]
+    /// The size of a new disk, at most 32 times the memory [default: 4G, or 16 times the memory if that is less]
     #[arg(long, value_name = "SIZE", requires = "disk", value_parser = |text: &str| parse_size_from(LEAST_DISK_SIZE, text))]
     disk_size: Option<u64>,
 }
@@ -62,7 +62,8 @@ impl StoreFlags {
         }
     }
 
-    pub fn open(&self) -> Result<Option<Store>> {
+    /// For a machine with so many bytes of `memory`.
+    pub fn open(&self, memory: u64) -> Result<Option<Store>> {
         let (path, size) = match (&self.disk, &self.nvm) {
             (Some(_), Some(_)) if !self.is_none() => bail!("/home is either on --disk or in --nvm"),
             (Some(path), _) => (path.clone(), self.disk_size),
@@ -70,7 +71,7 @@ impl StoreFlags {
             (None, path) => (path.clone().unwrap_or(host::checkout().join(DEFAULT_NAME)), self.nvm_size),
         };
         let store = match self.disk {
-            Some(_) => Store::open(&path, size.unwrap_or(DEFAULT_DISK_SIZE), true)?.formatted()?,
+            Some(_) => Store::open(&path, size.unwrap_or(default_disk_size(memory)), true)?.formatted()?,
             None => Store::open(&path, size.unwrap_or(DEFAULT_SIZE), false)?,
         };
         if size.is_some_and(|size| size != store.size) {
@@ -82,6 +83,11 @@ impl StoreFlags {
         }
         Ok(Some(store))
     }
+}
+
+/// The kernel refuses a disk that is over 32 times the memory that it finds free.
+fn default_disk_size(memory: u64) -> u64 {
+    DEFAULT_DISK_SIZE.min(16 * memory)
 }
 
 /// An image that nobody else is using.
