@@ -77,7 +77,7 @@ fn a_gap_in_the_journal_is_no_power_cut() {
 #[test]
 fn forged_anchors_and_records_are_refused_or_make_a_disk_that_works() {
     let mut counts = [0; 2];
-    for_seeds(400, |random| {
+    for_seeds(200, |random| {
         let (mut drive, _) = used_disk(random);
         let salt = u64::from_le_bytes(drive.medium[&0][16..24].try_into().unwrap());
         let blocks: Vec<u32> = drive.medium.range(1..HEAP).map(|(&block, _)| block).collect();

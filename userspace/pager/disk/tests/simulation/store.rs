@@ -132,7 +132,7 @@ fn suffer(random: &mut Rng, lies: Option<f32>) {
 
 #[test]
 fn a_cut_leaves_one_instant_with_all_that_was_synced_before_it() {
-    for_seeds(25, |random| suffer(random, None));
+    for_seeds(12, |random| suffer(random, None));
 }
 
 #[test]

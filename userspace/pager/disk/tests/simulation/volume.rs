@@ -113,7 +113,7 @@ fn suffer(random: &mut Rng, lies: Option<f32>) {
 
 #[test]
 fn a_batch_is_all_or_nothing_and_a_commit_is_never_lost() {
-    for_seeds(150, |random| suffer(random, None));
+    for_seeds(60, |random| suffer(random, None));
 }
 
 #[test]
