@@ -39,6 +39,8 @@ Usage: twz COMMAND [ARGUMENT...]
   dump OBJECT [OFFSET [LENGTH]]  print bytes in hexadecimal; by default 256 from 0x1000
   export OBJECT FILE             write it and all that it leads to into a bundle
   import FILE PATH               make a bundle's objects, all or none, and name the first
+  send OBJECT                    write its bundle to standard output
+  receive PATH                   import one bundle from standard input, and read no further
   sweep [CONTEXT]                delete the volatile objects with no name that you, or CONTEXT, left behind
 
   rights OBJECT [CONTEXT]        show who may do what with it, or what CONTEXT may
@@ -100,6 +102,8 @@ fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
         ("dump", [object, range @ ..], _) if range.len() <= 2 => dump::print(out, object, range),
         ("export", [object, file], _) => transfer::export(out, object, file),
         ("import", [file, path], _) => transfer::import(out, file, path),
+        ("send", [object], _) => transfer::send(object),
+        ("receive", [path], _) => transfer::receive(out, path),
         ("sweep", [] | [_], _) => manage::sweep(out, rest.first()),
         ("rights", [object], _) => rights::print(out, object),
         ("rights", [object, context], _) => rights::print_for(out, object, context),

@@ -14,11 +14,12 @@ pub(super) fn checks() -> Vec<Check> {
     checks!("travel":
         a_structure_from_linux_is_walked_in_the_guest_and_comes_back,
         twz_exports_and_imports_in_the_guest,
+        twz_sends_through_a_pipe_and_a_cut_or_a_kill_leaves_nothing,
         files_are_put_in_and_got_out,
     )
 }
 
-const BUILT: &str = "1500 nodes, sum 1125750\n";
+pub const BUILT: &str = "1500 nodes, sum 1125750\n";
 const LENGTHENED: &str = "2000 nodes, sum 2001000\n";
 
 /// Runs twzimg in `folder`. The word `IMAGE` stands for the drive's.
@@ -72,6 +73,27 @@ fn twz_exports_and_imports_in_the_guest() -> Result<()> {
     fs::create_dir(folder.path().join("objects"))?;
     twzimg(folder.path(), &drive, "import objects bundle list")?;
     on_linux(folder.path(), "objects", "walk list")?.exits(0)?.prints(BUILT).map(drop)
+}
+
+fn twz_sends_through_a_pipe_and_a_cut_or_a_kill_leaves_nothing() -> Result<()> {
+    let drive = Drive::new()?;
+    // The receiver is killed once it has made all four objects, while its input is still open.
+    let script = r#"set -e; count() { twz info | sed -n 's/^store_objects: //p'; }
+        travel build /tmp/list; twz send /tmp/list | cat >/tmp/stream; rm /tmp/list
+        before=$(count); size=$(wc -c </tmp/stream)
+        for cut in 20 100 $(seq 500 $((size / 12)) $((size - 2))) $((size - 1)); do
+            head -c $cut /tmp/stream | twz receive /home/list 2>&1 | grep -q 'cut short'
+            test $(count) = $before
+        done
+        mkfifo /tmp/pipe; twz receive /home/list </tmp/pipe & exec 3>/tmp/pipe
+        head -c -1 /tmp/stream >&3; until test $(count) = $((before + 4)); do :; done
+        kill -9 $!; wait $! || echo killed; exec 3>&-
+        until test $(count) = $before; do :; done; ls /home/list 2>/dev/null || echo nothing
+        twz receive /home/list </tmp/pipe | grep ^objects & exec 3>/tmp/pipe
+        cat /tmp/stream >&3; wait"#;
+    in_guest(&drive, script)?.exits(0)?.prints("killed\nnothing\nobjects: 4\n")?;
+    drive.check()?;
+    in_guest(&drive, "travel walk /home/list")?.exits(0)?.prints(BUILT).map(drop)
 }
 
 fn files_are_put_in_and_got_out() -> Result<()> {
