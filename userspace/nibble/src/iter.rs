@@ -2,6 +2,7 @@
 //!
 //! The position is a hash and not a place, so it stays right when the index is resized.
 
+use crate::engine::Engine;
 use crate::index::Hash;
 use crate::index::bucket::TAG_BITS;
 use crate::{Result, Store};
@@ -20,6 +21,20 @@ pub struct Iter<'a>(pub(crate) Keys<'a>);
 impl<'a> Keys<'a> {
     pub(crate) fn new(store: &'a Store) -> Self {
         Self { store, next: Hash { partition: 0, tag: 0 }, ready: Vec::new() }
+    }
+}
+
+impl Engine {
+    /// A cursor is a partition's number above a tag.
+    pub fn scan(&self, cursor: u64, keys: &mut Vec<Vec<u8>>) -> Result<u64> {
+        let end = u64::from(self.geometry.partitions) << TAG_BITS;
+        if cursor >= end {
+            keys.clear();
+            return Ok(0);
+        }
+        let (partition, tag) = (cursor >> TAG_BITS, cursor % (1 << TAG_BITS));
+        let next_tag = self.keys_from(Hash { partition: partition as u32, tag: tag as u32 }, keys)?;
+        Ok(((partition << TAG_BITS) + u64::from(next_tag)) % end)
     }
 }
 

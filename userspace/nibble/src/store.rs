@@ -168,7 +168,15 @@ impl Store {
     /// Puts the pairs in order, with far fewer waits for the medium than one by one. It is not atomic: after an error
     /// some first pairs are there, and after a power cut any of them.
     pub fn put_many<K: Key, V: AsRef<[u8]>>(&self, pairs: &[(K, V)]) -> Result<()> {
-        self.engine.put_many(self.me()?, pairs)
+        self.put_counting(pairs).1
+    }
+
+    /// As [`Self::put_many`], and says how many first pairs are stored. After any error but
+    /// [`InDoubt`](crate::Error::InDoubt), the others are not.
+    pub fn put_counting<K: Key, V: AsRef<[u8]>>(&self, pairs: &[(K, V)]) -> (usize, Result<()>) {
+        let mut done = 0;
+        let outcome = self.me().and_then(|me| self.engine.put_many(me, pairs, &mut done));
+        (done, outcome)
     }
 
     /// Says whether the key was there. It needs no room.
@@ -188,6 +196,12 @@ impl Store {
 
     pub fn keys(&self) -> Keys<'_> {
         Keys::new(self)
+    }
+
+    /// Goes through the keys as [`Self::keys`] does, a few at a time and with no state but a number. It makes `keys`
+    /// those at `cursor`, which may be none, and returns the next cursor. The first is 0, and so is the one after the last.
+    pub fn scan(&self, cursor: u64, keys: &mut Vec<Vec<u8>>) -> Result<u64> {
+        self.engine.scan(cursor, keys)
     }
 
     /// Every key with its value.

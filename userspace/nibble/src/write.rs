@@ -73,14 +73,16 @@ impl Engine {
         self.publish(me, &mut tail, &staged, expected, if in_place { Manner::InPlace } else { Manner::Alone })
     }
 
-    pub fn put_many<K: Key, V: AsRef<[u8]>>(&self, me: Me, pairs: &[(K, V)]) -> Result<()> {
+    /// Adds the pairs that are stored and durable to `done`.
+    pub fn put_many<K: Key, V: AsRef<[u8]>>(&self, me: Me, pairs: &[(K, V)], done: &mut usize) -> Result<()> {
         // The caller's code runs here, with no lock held.
         pairs.chunks(GROUP).try_for_each(|pairs| {
-            self.put_groups(me, pairs.iter().map(|(key, value)| (key.key_bytes(), value.as_ref())).collect())
+            let pairs = pairs.iter().map(|(key, value)| (key.key_bytes(), value.as_ref()));
+            self.put_groups(me, pairs.collect(), done)
         })
     }
 
-    fn put_groups(&self, me: Me, pairs: Vec<(&[u8], &[u8])>) -> Result<()> {
+    fn put_groups(&self, me: Me, pairs: Vec<(&[u8], &[u8])>, done: &mut usize) -> Result<()> {
         let mut pairs = pairs.into_iter().peekable();
         let mut group = Vec::new();
         while let Some((key, value)) = pairs.next() {
@@ -97,11 +99,14 @@ impl Engine {
             }
             self.barrier()?;
             let _pinned = self.pin(me);
-            let published = group.iter().enumerate().try_for_each(|(index, staged)| {
-                group.get(index + 8).inspect(|coming| self.prefetch_home(coming.hash));
-                self.publish(me, &mut tail, staged, Expected::Anything, Manner::InGroup).map(drop)
+            let mut count = 0;
+            let published = group.iter().try_for_each(|staged| {
+                group.get(count + 8).inspect(|coming| self.prefetch_home(coming.hash));
+                self.publish(me, &mut tail, staged, Expected::Anything, Manner::InGroup).map(|_| count += 1)
             });
-            self.barrier().and(published)?;
+            self.barrier()?;
+            *done += count;
+            published?;
         }
         Ok(())
     }

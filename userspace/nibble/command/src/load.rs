@@ -63,21 +63,12 @@ impl Batch {
 
     fn put(self, store: &Store, path: &OsStr) -> Result {
         let Some(&first) = self.lines.first() else { return Ok(()) };
-        store.put_many(&self.pairs).map_err(|error| match error {
+        let (stored, outcome) = store.put_counting(&self.pairs);
+        outcome.map_err(|error| match error {
             Error::InDoubt => {
                 Failure::about(path, format_args!("{error}; only the lines before {first} are surely stored"))
             }
-            _ => stopped(path, self.first_missing(store).unwrap_or(first), error),
+            _ => stopped(path, self.lines[stored], error),
         })
-    }
-
-    /// The first line whose key has neither its value nor that of a later line.
-    fn first_missing(&self, store: &Store) -> Option<u64> {
-        let is_stored = |index: usize| {
-            let key = &self.pairs[index].0;
-            let value = store.get(key).ok().flatten();
-            value.is_some_and(|value| self.pairs[index..].iter().any(|it| it.0 == *key && it.1 == value))
-        };
-        (0..self.pairs.len()).find(|&index| !is_stored(index)).map(|index| self.lines[index])
     }
 }

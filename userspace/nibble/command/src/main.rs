@@ -11,6 +11,7 @@ mod keys;
 mod lines;
 mod load;
 mod manage;
+mod serve;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -36,6 +37,9 @@ const HELP: &str = r"Usage: nibble COMMAND STORE [ARGUMENT...]
   stats STORE              show what the store holds, and the memory that this takes
   check STORE              check every record against the index
   compact STORE            give back the room of deleted and replaced values
+  serve STORE --port N     answer clients of Redis's protocol, with no password; port 0 picks one
+      --bind ADDRESS       at this IPv4 address [127.0.0.1 on Linux, 0.0.0.0 on Licorice]
+      --size N             in place of STORE: a volatile store that ends with the server
   bench [STORE]            measure a scratch store: volatile, or of the same kind as STORE
       --keys N             with so many keys [10000]
       --value-size N       and values of so many bytes [100]
@@ -76,6 +80,7 @@ fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
         b"stats" => manage::stats(out, &only_store()?),
         b"check" => manage::check(out, &only_store()?),
         b"compact" => manage::compact(&only_store()?),
+        b"serve" => serve::run(out, words),
         b"bench" => bench::run(out, words),
         other => Err(Failure::Usage(format!("unknown command `{}`", Escaped(other)))),
     }

@@ -27,6 +27,15 @@ fn a_full_store_has_lost_nothing_and_takes_a_record_for_each_that_goes() {
 }
 
 #[test]
+fn a_batch_that_fills_the_store_says_how_far_it_got() {
+    let store = volatile(Options::new(MIB));
+    let pairs: Vec<_> = (0..20_000).map(|key| (key, stamped(key, 100))).collect();
+    let (count, outcome) = store.put_counting(&pairs);
+    assert_eq!((outcome, store.check()), (Err(Error::Full), Ok(count as u64)));
+    assert_eq!([count - 1, count].map(|key| store.contains(key as u64)), [Ok(true), Ok(false)]);
+}
+
+#[test]
 fn threads_fill_a_store_to_the_byte_and_room_for_small_records_serves_a_large_one() {
     let store = &volatile(Options::new(4 * MIB));
     let refused = |thread: u64| fill(store, thread << 32, 52) - (thread << 32);
