@@ -45,3 +45,4 @@ pub use options::{MAX_KEY, MAX_SIZE, MAX_VALUE, MIN_SIZE, Options};
 pub use options::{Placement, Tuning};
 pub use stats::{LogStats, Stats};
 pub use store::Store;
+pub use write::Swap;

@@ -11,7 +11,7 @@ use crate::clients::Me;
 use crate::engine::Engine;
 use crate::index::Hash;
 use crate::read::Try;
-use crate::write::Expected;
+use crate::write::{Expected, Swap};
 use crate::{Guard, Iter, Key, Keys, Options, Result, Stats};
 
 /// After this many tries that writers have spoilt, a reader copies under a guard, which nothing spoils.
@@ -192,6 +192,16 @@ impl Store {
             (_, None) => self.engine.delete(self.me()?, key, Expected::Exactly(old)),
             (_, Some(new)) => self.put_bytes(key, new, Expected::Exactly(old)),
         }
+    }
+
+    /// [Compares and swaps](Self::compare_and_swap) in order, and shares the waits as [`Self::put_counting`] does. It says
+    /// how many first ones were tried, and makes `missed` the indices of those whose key had another value.
+    pub fn swap_many(&self, swaps: &[Swap], missed: &mut Vec<usize>) -> (usize, Result<()>) {
+        let mut done = 0;
+        missed.clear();
+        let outcome = self.me().and_then(|me| self.engine.swap_many(me, swaps, &mut done, missed));
+        missed.retain(|&index| index < done);
+        (done, outcome)
     }
 
     pub fn keys(&self) -> Keys<'_> {

@@ -14,6 +14,9 @@ use crate::{Key, Result};
 /// The most records of a batch that share their barriers.
 const GROUP: usize = 4096;
 
+/// A key, the value that it must have, which is `None` for absent, and the value that it then gets.
+pub type Swap<'a> = (&'a [u8], Option<&'a [u8]>, &'a [u8]);
+
 /// What a key must hold for a write to happen.
 #[derive(Clone, Copy)]
 pub enum Expected<'a> {
@@ -78,11 +81,27 @@ impl Engine {
         // The caller's code runs here, with no lock held.
         pairs.chunks(GROUP).try_for_each(|pairs| {
             let pairs = pairs.iter().map(|(key, value)| (key.key_bytes(), value.as_ref()));
-            self.put_groups(me, pairs.collect(), done)
+            self.put_groups(me, pairs.collect(), done, |_| Expected::Anything, |_| {})
         })
     }
 
-    fn put_groups(&self, me: Me, pairs: Vec<(&[u8], &[u8])>, done: &mut usize) -> Result<()> {
+    /// As `put_many`. Adds the indices of those whose key was not as expected to `missed`.
+    pub fn swap_many(&self, me: Me, swaps: &[Swap], done: &mut usize, missed: &mut Vec<usize>) -> Result<()> {
+        swaps.chunks(GROUP).try_for_each(|chunk| {
+            let pairs = chunk.iter().map(|&(key, _, new)| (key, new)).collect();
+            self.put_groups(me, pairs, done, |index| Expected::Exactly(swaps[index].1), |it| missed.push(it))
+        })
+    }
+
+    /// The closures get indices that count on from `done`.
+    fn put_groups<'a>(
+        &self,
+        me: Me,
+        pairs: Vec<(&[u8], &[u8])>,
+        done: &mut usize,
+        expected: impl Fn(usize) -> Expected<'a>,
+        mut miss: impl FnMut(usize),
+    ) -> Result<()> {
         let mut pairs = pairs.into_iter().peekable();
         let mut group = Vec::new();
         while let Some((key, value)) = pairs.next() {
@@ -100,9 +119,13 @@ impl Engine {
             self.barrier()?;
             let _pinned = self.pin(me);
             let mut count = 0;
-            let published = group.iter().try_for_each(|staged| {
+            let published: Result<()> = group.iter().try_for_each(|staged| {
                 group.get(count + 8).inspect(|coming| self.prefetch_home(coming.hash));
-                self.publish(me, &mut tail, staged, Expected::Anything, Manner::InGroup).map(|_| count += 1)
+                if !self.publish(me, &mut tail, staged, expected(*done + count), Manner::InGroup)? {
+                    miss(*done + count);
+                }
+                count += 1;
+                Ok(())
             });
             self.barrier()?;
             *done += count;

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use nibble::{Error, Options};
+use nibble::{Error, Options, Swap};
 
 use crate::support::*;
 
@@ -33,6 +33,20 @@ fn a_batch_that_fills_the_store_says_how_far_it_got() {
     let (count, outcome) = store.put_counting(&pairs);
     assert_eq!((outcome, store.check()), (Err(Error::Full), Ok(count as u64)));
     assert_eq!([count - 1, count].map(|key| store.contains(key as u64)), [Ok(true), Ok(false)]);
+}
+
+#[test]
+fn a_batch_of_swaps_says_which_missed_and_those_take_no_room() {
+    let (store, mut missed) = (volatile(Options::new(MIB)), vec![7]);
+    let numbers: Vec<_> = (0..=5000u64).map(u64::to_le_bytes).collect();
+    let mut swaps: Vec<Swap> =
+        numbers.windows(2).map(|it| (&b"n"[..], Some(&it[0][..]), &it[1][..])).collect();
+    swaps[0].1 = None;
+    swaps.insert(4500, (b"n", None, b"late"));
+    swaps.insert(2, (b"absent", Some(b""), b"new"));
+    assert_eq!((store.swap_many(&swaps, &mut missed), missed), ((5002, Ok(())), vec![2, 4501]));
+    assert_eq!((store.get("n"), store.check()), (Ok(Some(numbers[5000].into())), Ok(1)));
+    assert_eq!(store.stats().unwrap().total().live_bytes, 4 + 1 + 8);
 }
 
 #[test]

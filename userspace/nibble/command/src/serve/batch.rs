@@ -1,15 +1,17 @@
-//! The plain writes of all clients, gathered so that they share their waits for the medium.
+//! The plain writes and the increments of all clients, gathered so that they share their waits for the medium.
 //!
 //! Each has its `OK` among its client's replies already. So nothing is sent to a client until the batch is empty and
-//! the [refusals](Refusal) have been applied. Whatever else uses a key of the batch commits it first.
+//! the [amendments](Amendment) have been applied. A commit does the increments and then the writes. Whatever would notice that
+//! order, or the delay, commits the batch first.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use nibble::{Error, Store};
+use nibble::Store;
 
+use super::counters::Counters;
+use super::rejection::{Rejection, Result};
 use super::request::Word;
 
 /// A batch is committed once it has this many pairs, or this many bytes.
@@ -17,28 +19,14 @@ const PAIRS: usize = 4096;
 const BYTES: usize = 4 << 20;
 
 /// Where a write's `OK` is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Promise {
     pub client: usize,
     pub offset: usize,
 }
 
-/// A write that has failed.
-pub struct Refusal {
-    pub promise: Promise,
-    error: Error,
-    /// How many of its pairs are stored nonetheless.
-    stored: usize,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.stored {
-            0 => self.error.fmt(out),
-            stored => write!(out, "{}; only the first {stored} pairs are stored", self.error),
-        }
-    }
-}
+/// A reply that is not `OK` after all.
+pub type Amendment = (Promise, Result<i64>);
 
 #[derive(Default)]
 pub struct Batch {
@@ -49,13 +37,13 @@ pub struct Batch {
     /// The hashes of the keys of the first `hashed` pairs. They are made only when somebody asks.
     hashes: HashSet<u64>,
     hashed: usize,
-    /// In the order of the writes.
-    pub refusals: Vec<Refusal>,
+    counters: Counters,
+    pub amendments: Vec<Amendment>,
 }
 
 impl Batch {
     /// `words` are keys and values in turn.
-    pub fn add(&mut self, store: &Store, promise: Promise, words: &[Word]) {
+    pub fn put(&mut self, store: &Store, promise: Promise, words: &[Word]) {
         let first = self.pairs.len();
         for pair in words.as_chunks::<2>().0 {
             self.pairs.push(pair.each_ref().map(|word| {
@@ -69,27 +57,39 @@ impl Batch {
         }
     }
 
-    /// Commits the batch if it may have `key`.
-    #[inline]
-    pub fn settle(&mut self, store: &Store, key: &[u8]) {
-        if self.pairs.is_empty() {
-            return;
+    pub fn increment(&mut self, store: &Store, promise: Promise, key: &[u8], step: i64) {
+        if self.may_write(key) {
+            self.commit(store);
         }
-        for [key, _] in &self.pairs[self.hashed..] {
-            self.hashes.insert(self.hashes.hasher().hash_one(&self.bytes[key.clone()]));
-        }
-        self.hashed = self.pairs.len();
-        if self.hashes.contains(&self.hashes.hasher().hash_one(key)) {
+        self.counters.push(promise, key, step);
+        if self.counters.bytes >= BYTES {
             self.commit(store);
         }
     }
 
+    /// Commits the batch if it may change `key`.
+    #[inline]
+    pub fn settle(&mut self, store: &Store, key: &[u8]) {
+        if !self.is_empty() && (self.may_write(key) || self.counters.has(key)) {
+            self.commit(store);
+        }
+    }
+
+    fn may_write(&mut self, key: &[u8]) -> bool {
+        for [key, _] in &self.pairs[self.hashed..] {
+            self.hashes.insert(self.hashes.hasher().hash_one(&self.bytes[key.clone()]));
+        }
+        self.hashed = self.pairs.len();
+        self.hashed > 0 && self.hashes.contains(&self.hashes.hasher().hash_one(key))
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.writes.is_empty()
+        self.writes.is_empty() && self.counters.bytes == 0
     }
 
     /// Afterwards each write is durable or refused. One that is refused does not stop those after it.
     pub fn commit(&mut self, store: &Store) {
+        self.counters.commit(store, &mut self.amendments);
         let bytes = |range: &Range<usize>| &self.bytes[range.clone()];
         let pairs: Vec<_> = self.pairs.iter().map(|[key, value]| (bytes(key), bytes(value))).collect();
         let mut writes = &self.writes[..];
@@ -102,7 +102,7 @@ impl Batch {
             if let Err(error) = outcome
                 && let Some((promise, pairs)) = writes.split_off_first()
             {
-                self.refusals.push(Refusal { promise: *promise, error, stored: reached - pairs.start });
+                self.amendments.push((*promise, Err(Rejection::After(reached - pairs.start, error))));
             }
         }
         self.bytes.clear();

@@ -6,48 +6,10 @@ use std::time::Instant;
 use nibble::{Error, MAX_KEY, MAX_VALUE, Store};
 
 use super::batch::{Batch, Promise};
+use super::rejection::{Rejection, Result};
 use super::reply::{OK, Replies};
 use super::request::{Word, integer};
-use super::{limits, scan};
-
-/// Why a command gets an error. The connection goes on.
-pub enum Rejection {
-    Unknown(String),
-    Arity(String),
-    Syntax,
-    Expiry,
-    NoInteger,
-    Overflow,
-    BadCursor,
-    PatternTooLong,
-    ReplyTooLong,
-    Store(Error),
-}
-
-impl From<Error> for Rejection {
-    fn from(error: Error) -> Self {
-        Self::Store(error)
-    }
-}
-
-impl fmt::Display for Rejection {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unknown(name) => write!(out, "unknown command '{name}'"),
-            Self::Arity(name) => write!(out, "wrong number of arguments for '{name}' command"),
-            Self::Syntax => out.write_str("syntax error"),
-            Self::Expiry => out.write_str("keys cannot expire in a Nibble store"),
-            Self::NoInteger => out.write_str("value is not an integer or out of range"),
-            Self::Overflow => out.write_str("increment or decrement would overflow"),
-            Self::BadCursor => out.write_str("invalid cursor"),
-            Self::PatternTooLong => write!(out, "a pattern may have up to {} bytes", limits::PATTERN),
-            Self::ReplyTooLong => write!(out, "a reply may have up to {} MiB", limits::MESSAGE >> 20),
-            Self::Store(error) => error.fmt(out),
-        }
-    }
-}
-
-type Result<T = ()> = std::result::Result<T, Rejection>;
+use super::{counters, limits, scan};
 
 /// What becomes of the connection after a command.
 #[derive(PartialEq)]
@@ -123,9 +85,9 @@ impl<'a> Database<'a> {
             (b"MGET", [_, ..]) => self.get_all(words, out)?,
             (b"DEL", [_, ..]) => out.integer(self.count(words, |store, key| store.delete(key))?),
             (b"EXISTS", [_, ..]) => out.integer(self.count(words, |store, key| store.contains(key))?),
-            (b"INCR", [key]) => out.integer(self.add(key, 1)?),
+            (b"INCR", [key]) => self.increment(promise, key, 1, out)?,
             (b"INCRBY", [key, step]) => {
-                out.integer(self.add(key, integer(step).ok_or(Rejection::NoInteger)?)?)
+                self.increment(promise, key, integer(step).ok_or(Rejection::NoInteger)?, out)?
             }
             (b"SCAN", [cursor, options @ ..]) => scan::scan(self.whole_store(), cursor, options, out)?,
             (b"DBSIZE", []) => out.integer(self.whole_store().stats()?.keys as i64),
@@ -172,7 +134,7 @@ impl<'a> Database<'a> {
             }
         }
         out.raw(OK);
-        self.batch.add(self.store, promise, pairs);
+        self.batch.put(self.store, promise, pairs);
         Ok(())
     }
 
@@ -228,17 +190,16 @@ impl<'a> Database<'a> {
         keys.iter().map(|key| Ok(i64::from(action(self.store_for(key), key)?))).sum()
     }
 
-    /// It is atomic against other programs that use the store, too.
-    fn add(&mut self, key: &[u8], step: i64) -> Result<i64> {
-        let store = self.store_for(key);
-        loop {
-            let old = store.get(key)?;
-            let number = old.as_deref().map_or(Some(0), integer).ok_or(Rejection::NoInteger)?;
-            let sum = number.checked_add(step).ok_or(Rejection::Overflow)?;
-            if store.compare_and_swap(key, old.as_deref(), Some(sum.to_string().as_bytes()))? {
-                return Ok(sum);
-            }
+    fn increment(&mut self, promise: Promise, key: &[u8], step: i64, out: &mut Replies) -> Result {
+        if key.len() > MAX_KEY {
+            return Err(Error::KeyTooLong.into());
+        } else if self.is_persistent {
+            out.raw(OK);
+            self.batch.increment(self.store, promise, key, step);
+        } else {
+            out.integer(counters::add(self.store_for(key), key, step)?);
         }
+        Ok(())
     }
 
     fn info(&mut self, wanted: &[Word]) -> Result<String> {

@@ -3,8 +3,10 @@
 mod batch;
 mod client;
 mod commands;
+mod counters;
 mod glob;
 mod limits;
+mod rejection;
 mod reply;
 mod request;
 mod scan;

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use super::rejection::Result;
+
 pub const OK: &[u8] = b"+OK\r\n";
 
 /// The replies that wait for one client.
@@ -50,10 +52,19 @@ impl Replies {
         self.raw(b"\r\n");
     }
 
-    /// Makes an error of the [`OK`] at `offset`.
-    pub fn retract(&mut self, offset: usize, message: impl Display) {
-        let mut error = Self::default();
-        error.error(message);
-        self.0.splice(offset..offset + OK.len(), error.0);
+    /// Puts a number or an error in place of the [`OK`] at each offset. The offsets must rise.
+    pub fn amend<'a>(&mut self, amendments: impl Iterator<Item = (usize, &'a Result<i64>)>) {
+        let mut amendments = amendments.peekable();
+        let Some(&(start, _)) = amendments.peek() else { return };
+        let (old, mut copied) = (self.0.split_off(start), 0);
+        for (offset, outcome) in amendments {
+            self.raw(&old[copied..offset - start]);
+            copied = offset - start + OK.len();
+            match outcome {
+                Ok(number) => self.integer(*number),
+                Err(rejection) => self.error(rejection),
+            }
+        }
+        self.raw(&old[copied..]);
     }
 }

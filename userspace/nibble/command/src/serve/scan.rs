@@ -2,7 +2,7 @@
 
 use nibble::Store;
 
-use super::commands::Rejection;
+use super::rejection::{Rejection, Result};
 use super::reply::Replies;
 use super::request::{Word, integer};
 use super::{glob, limits};
@@ -11,7 +11,7 @@ use super::{glob, limits};
 const BUCKETS: usize = 1 << 14;
 const BYTES: usize = 1 << 20;
 
-pub fn scan(store: &Store, cursor: &[u8], options: &[Word], out: &mut Replies) -> Result<(), Rejection> {
+pub fn scan(store: &Store, cursor: &[u8], options: &[Word], out: &mut Replies) -> Result {
     let cursor = str::from_utf8(cursor).ok().and_then(|text| text.parse().ok());
     let (mut cursor, mut pattern, mut count) = (cursor.ok_or(Rejection::BadCursor)?, &b"*"[..], 10);
     for option in options.chunks(2) {

@@ -113,12 +113,13 @@ impl<'a> Server<'a> {
     fn commit_and_send(&mut self) {
         let batch = &mut self.database.batch;
         batch.commit(self.database.store);
-        // From the last, so that the offsets of the others stay right.
-        for refusal in batch.refusals.drain(..).rev() {
-            if let Some(seat) = &mut self.seats[refusal.promise.client] {
-                seat.client.replies.retract(refusal.promise.offset, &refusal);
+        batch.amendments.sort_unstable_by_key(|(promise, _)| *promise);
+        for own in batch.amendments.chunk_by(|one, next| one.0.client == next.0.client) {
+            if let Some(seat) = &mut self.seats[own[0].0.client] {
+                seat.client.replies.amend(own.iter().map(|(promise, outcome)| (promise.offset, outcome)));
             }
         }
+        batch.amendments.clear();
         (0..self.served.len()).for_each(|index| self.send(self.served[index]));
         self.served.clear();
     }

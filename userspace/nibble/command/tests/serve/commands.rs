@@ -22,7 +22,11 @@ fn a_pipeline_is_answered_in_order_and_sees_its_own_writes() {
             ("EXISTS c none c", ":2"),
             ("SET d 6", "+OK"),
             ("Incr d", ":7"),
+            ("INCRBY d 100", ":107"),
+            ("GET d", "107"),
+            ("INCR e", ":1"),
             ("SET e 8", "+OK"),
+            ("INCR e", ":9"),
             ("DEL e none e a", ":2"),
             ("SET f 9", "+OK"),
             ("SET f 10 NX", "nil"),
@@ -55,24 +59,27 @@ fn set_takes_conditions_and_refuses_expiry() {
 
 #[test]
 fn a_refused_command_changes_nothing_and_the_connection_goes_on() {
-    Server::start("--size 1M").connect().expect(&[
-        ("MSET word x most 9223372036854775807", "+OK"),
-        ("INCR word", NO_INTEGER),
-        ("INCR most", "-ERR increment or decrement would overflow"),
-        ("INCRBY n 1.5", NO_INTEGER),
-        ("INCRBY n -9223372036854775808", ":-9223372036854775808"),
-        ("FLUSHALL", "-ERR unknown command 'FLUSHALL'"),
-        ("A\r\n+OK", r"-ERR unknown command 'A\r\n+OK'"),
-        ("GET", "-ERR wrong number of arguments for 'get' command"),
-        ("MSET word y odd", "-ERR wrong number of arguments for 'mset' command"),
-        (&format!("MSET word y {} z", "k".repeat(65_536)), "-ERR a key may have up to 65535 bytes"),
-        ("SCAN x", "-ERR invalid cursor"),
-        ("SCAN 0 COUNT 0", "-ERR syntax error"),
-        ("SCAN 0 MATCH", "-ERR syntax error"),
-        (&format!("SCAN 0 MATCH {}", "*".repeat(257)), "-ERR a pattern may have up to 256 bytes"),
-        ("SCAN 18446744073709551615", "[0 []]"),
-        ("MGET word most", "[x 9223372036854775807]"),
-    ]);
+    drop(create("refusing", 1 << 20));
+    for store in ["refusing", "--size 1M"] {
+        Server::start(store).connect().expect(&[
+            ("MSET word x most 9223372036854775807", "+OK"),
+            ("INCR word", NO_INTEGER),
+            ("INCR most", "-ERR increment or decrement would overflow"),
+            ("INCRBY n 1.5", NO_INTEGER),
+            ("INCRBY n -9223372036854775808", ":-9223372036854775808"),
+            ("FLUSHALL", "-ERR unknown command 'FLUSHALL'"),
+            ("A\r\n+OK", r"-ERR unknown command 'A\r\n+OK'"),
+            ("GET", "-ERR wrong number of arguments for 'get' command"),
+            ("MSET word y odd", "-ERR wrong number of arguments for 'mset' command"),
+            (&format!("MSET word y {} z", "k".repeat(65_536)), "-ERR a key may have up to 65535 bytes"),
+            ("SCAN x", "-ERR invalid cursor"),
+            ("SCAN 0 COUNT 0", "-ERR syntax error"),
+            ("SCAN 0 MATCH", "-ERR syntax error"),
+            (&format!("SCAN 0 MATCH {}", "*".repeat(257)), "-ERR a pattern may have up to 256 bytes"),
+            ("SCAN 18446744073709551615", "[0 []]"),
+            ("MGET word most", "[x 9223372036854775807]"),
+        ]);
+    }
 }
 
 #[test]
@@ -123,8 +130,11 @@ fn no_increment_is_lost_between_two_servers_of_one_store() {
     let servers = [(); 2].map(|()| Server::start("counted"));
     let sums: BTreeSet<_> = thread::scope(|scope| {
         let count = |mut client: Client| {
-            client.send("INCR n\r\n".repeat(100));
-            (0..100).map(|_| client.reply()).collect::<Vec<_>>()
+            let mut burst = |_| {
+                client.send("INCR n\r\n".repeat(4));
+                [(); 4].map(|()| client.reply())
+            };
+            (0..25).flat_map(&mut burst).collect::<Vec<_>>()
         };
         let clients = [0, 0, 1, 1].map(|index| servers[index].connect());
         clients
@@ -178,7 +188,9 @@ fn a_full_store_refuses_exactly_the_writes_that_it_did_not_take() {
             &format!("MSET a 1 b 2 c {} d 4", "v".repeat(5000)),
             "-ERR the store is full; only the first 2 pairs are stored",
         ),
-        ("MGET a b c d", "[1 2 nil nil]"),
+        (&format!("INCR {}", "k".repeat(5000)), "-ERR the store is full"),
+        ("INCR b", ":3"),
+        ("MGET a b c d", "[1 3 nil nil]"),
     ]);
 }
 
