@@ -5,6 +5,7 @@ mod chart;
 mod native;
 mod nibble;
 mod pointers;
+mod serve;
 mod structures;
 mod system;
 mod table;
@@ -28,7 +29,7 @@ pub struct Args {
     /// Also write every sample to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// How often each figure of nibble, structures, system or disk is measured [default: 3, 5, 15 and 7]
+    /// How often each figure of nibble, serve, structures, system or disk is measured [default: 3, 5, 5, 15 and 7]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     runs: Option<u8>,
     /// Also draw the figures of nibble and system, as SVG files in this folder
@@ -56,6 +57,8 @@ enum Suite {
     Pointers,
     /// The key-value store, beside concurrent hash maps, allocators and LMDB
     Nibble,
+    /// `nibble serve` on this host, beside redis-server
+    Serve,
     /// Trees, twzkv, SQLite on objects, shadow sub-paging and bit flips, beside their papers and peers
     Structures,
     /// Calls, processes, files and whole programs, beside Linux in the same QEMU
@@ -88,6 +91,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Boot => publish("boot", Findings { tables: vec![boot::run()?], chart: None })?,
             Suite::Pointers => publish("pointers", Findings { tables: pointers::run()?, chart: None })?,
             Suite::Nibble => nibble::run(&args.nibble, args.runs, &mut publish)?,
+            Suite::Serve => publish("serve", Findings { tables: serve::run(args.runs)?, chart: None })?,
             Suite::Structures => structures::run(&args.structures, args.runs, &mut publish)?,
             Suite::System => system::run(&args.system, args.runs, &mut publish)?,
             Suite::Disk => publish("disk", system::run_on_disk(&args.system, args.runs)?)?,

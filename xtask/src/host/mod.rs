@@ -6,6 +6,7 @@ pub mod kvm;
 pub mod libraries;
 pub mod process;
 pub mod progress;
+pub mod redis;
 pub mod terminal;
 pub mod tools;
 

@@ -49,6 +49,12 @@ pub const GO: Tool = tool(&["go", "/usr/local/go/bin/go"], "golang-go");
 /// For `--libraries`.
 pub const LDD: Tool = tool(&["ldd"], "libc-bin");
 
+/// These drive the servers in tests and in `bench serve`.
+pub const REDIS_CLI: Tool = tool(&["redis-cli"], "redis-tools");
+pub const REDIS_BENCHMARK: Tool = tool(&["redis-benchmark"], "redis-tools");
+/// The peer in `bench serve`. Both names are one program, and the package that has the first also starts a service.
+pub const REDIS_SERVER: Tool = tool(&["redis-server", "redis-check-rdb"], "redis-tools");
+
 /// Makes Linux's `/home` in `bench system`.
 pub const MKE2FS: Tool = tool(&["/usr/sbin/mke2fs", "/sbin/mke2fs"], "e2fsprogs");
 /// The peer in `bench pointers`.
