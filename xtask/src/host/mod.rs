@@ -10,6 +10,8 @@ pub mod redis;
 pub mod terminal;
 pub mod tools;
 
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, panic, thread};
@@ -35,4 +37,9 @@ pub fn jobs() -> usize {
 /// What `thread` returned. If it panicked, so does the caller.
 pub fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+}
+
+/// A port that was free a moment ago. Talk to it only once the program that was given it says that it listens.
+pub fn free_port() -> io::Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }

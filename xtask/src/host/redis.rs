@@ -2,15 +2,14 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
-use super::process;
 use super::tools::{self, Tool};
+use super::{free_port, process};
 
 pub fn cli(port: u16) -> Result<Command> {
     client(tools::REDIS_CLI, port)
@@ -24,11 +23,6 @@ fn client(tool: Tool, port: u16) -> Result<Command> {
     let mut command = Command::new(tool.path()?);
     command.args(["-h", "127.0.0.1", "-p", &port.to_string()]).env_remove("REDISCLI_AUTH");
     Ok(command)
-}
-
-/// A port that was free a moment ago. Talk to it only once the program that was given it says that it listens.
-pub fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
 /// A server that is listening. It is killed if this is dropped.

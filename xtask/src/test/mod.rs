@@ -173,6 +173,7 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
             ("bench/the_system", &[tools::MKE2FS]),
             ("bench/every_structure", &[tools::PMDK]),
             ("gdb/", &[tools::GDB]),
+            ("net/redis", &[tools::REDIS_CLI, tools::REDIS_BENCHMARK]),
             ("new/", &[tools::GIT]),
             ("linked/", &[tools::CXX, tools::PYTHON]),
             ("linked/a_static_go", &[tools::GO]),

@@ -1,8 +1,11 @@
 //! The `net` part's checks: BusyBox's tools on loopback, and the card through `--forward`. They talk only to guests that they
 //! have started.
 
+mod sending;
+mod serving;
+
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -10,18 +13,16 @@ use anyhow::{Result, ensure};
 
 use super::invocation::{Finished, Running, exec, xtask_run};
 use super::{Check, checks};
+use crate::host::free_port;
 
 pub(super) fn checks() -> Vec<Check> {
-    checks!("net":
+    let mut all = checks!("net":
         busybox_serves_and_fetches_with_no_card,
         a_forwarded_port_carries_megabytes_both_ways,
         the_card_works_without_an_iommu_and_for_the_next_service,
-    )
-}
-
-/// A port of this host that nothing listens at.
-fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
+    );
+    all.extend(serving::checks().into_iter().chain(sending::checks()));
+    all
 }
 
 /// Sends all of `request` and then its end, and reads the answer meanwhile.

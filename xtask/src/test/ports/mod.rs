@@ -30,7 +30,7 @@ pub(super) fn checks() -> Vec<Check> {
 }
 
 /// The flag that brings `ports`. They are built now, so that the run's time-outs need not allow for that.
-fn with(ports: &str) -> Result<String> {
+pub(super) fn with(ports: &str) -> Result<String> {
     let names: Vec<_> = ports.split(',').map(String::from).collect();
     build::ports::install(&names, &mut build::build(&build::Options::default())?)?;
     Ok(format!("--with {ports}"))
