@@ -203,9 +203,10 @@ impl<'a> Database<'a> {
     }
 
     fn info(&mut self, wanted: &[Word]) -> Result<String> {
+        type Field<'a> = (&'a str, &'a dyn fmt::Display);
         let stats = self.whole_store().stats()?;
         let (total, counts) = (stats.total(), &self.counts);
-        let sections: [(&str, &[(&str, &dyn fmt::Display)]); _] = [
+        let sections: [(&str, &[Field]); _] = [
             (
                 "Server",
                 &[
