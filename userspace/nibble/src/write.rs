@@ -123,6 +123,11 @@ impl Engine {
                 group.get(count + 8).inspect(|coming| self.prefetch_home(coming.hash));
                 if !self.publish(me, &mut tail, staged, expected(*done + count), Manner::InGroup)? {
                     miss(*done + count);
+                    // A tail takes back only its last records, so one that others follow stays as garbage.
+                    if count + 1 < group.len() {
+                        tail.kept += staged.length;
+                        tail.segment.bury(staged.length);
+                    }
                 }
                 count += 1;
                 Ok(())

@@ -36,7 +36,7 @@ fn a_batch_that_fills_the_store_says_how_far_it_got() {
 }
 
 #[test]
-fn a_batch_of_swaps_says_which_missed_and_those_take_no_room() {
+fn a_batch_of_swaps_says_which_missed_and_keeps_the_others() {
     let (store, mut missed) = (volatile(Options::new(MIB)), vec![7]);
     let numbers: Vec<_> = (0..=5000u64).map(u64::to_le_bytes).collect();
     let mut swaps: Vec<Swap> =

@@ -126,24 +126,24 @@ fn scan_gives_each_lasting_key_once_while_the_index_grows() {
 
 #[test]
 fn no_increment_is_lost_between_two_servers_of_one_store() {
-    drop(create("counted", 1 << 20));
-    let servers = [(); 2].map(|()| Server::start("counted"));
+    let (store, servers) = (create("counted", 1 << 20), [(); 2].map(|()| Server::start("counted")));
+    // Each client also has keys to itself, so that only some swaps of a batch miss.
+    let count = |number: usize| {
+        let (mut client, mut sums) = (servers[number % 2].connect(), Vec::new());
+        for round in 1..=50 {
+            client.send(format!("INCR n\r\nINCR a{number}\r\nINCR b{number}\r\nINCR n\r\n"));
+            let [first, a, b, second] = [(); 4].map(|()| client.reply());
+            assert_eq!([a, b], [format!(":{round}"), format!(":{round}")]);
+            sums.extend([first, second]);
+        }
+        sums
+    };
     let sums: BTreeSet<_> = thread::scope(|scope| {
-        let count = |mut client: Client| {
-            let mut burst = |_| {
-                client.send("INCR n\r\n".repeat(4));
-                [(); 4].map(|()| client.reply())
-            };
-            (0..25).flat_map(&mut burst).collect::<Vec<_>>()
-        };
-        let clients = [0, 0, 1, 1].map(|index| servers[index].connect());
-        clients
-            .map(|client| scope.spawn(move || count(client)))
-            .into_iter()
-            .flat_map(|it| it.join().unwrap())
-            .collect()
+        let threads = [0, 1, 2, 3].map(|number| scope.spawn(move || count(number)));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     assert_eq!(sums, (1..=400).map(|sum| format!(":{sum}")).collect());
+    assert_eq!(store.check(), Ok(9));
 }
 
 #[test]
