@@ -74,11 +74,9 @@ fn sockets_leave_no_object_behind() {
 fn a_user_gets_half_of_the_sockets_and_root_the_rest() {
     let limit = (system().total_frames * 4096 / (512 << 10)) as usize;
     let take_all = || {
+        let most = libc::rlimit { rlim_cur: 4096, rlim_max: 4096 };
         // SAFETY: the call reads the structure.
-        assert_eq!(
-            unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 4096, rlim_max: 4096 }) },
-            0
-        );
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &most) }, 0);
         let sockets: Vec<UdpSocket> = std::iter::from_fn(|| UdpSocket::bind(ANY_PORT).ok()).collect();
         assert_eq!(UdpSocket::bind(ANY_PORT).unwrap_err().raw_os_error(), Some(libc::ENOBUFS));
         sockets

@@ -106,9 +106,7 @@ impl Socket {
             }
         }
         if is_at_end {
-            Ok(if buffers.done() == 0 {
-                body.take_error()?
-            })
+            if buffers.done() == 0 { Ok(body.take_error()?) } else { Ok(()) }
         } else if self.is_stream() && !is_in_use {
             Ok(body.take_error().and(Err(Errno::NOTCONN))?)
         } else {
