@@ -88,9 +88,9 @@ impl<'a> Caller<'a> {
         Some(self.find(id)?).filter(|object| self.context().owns(object)).ok_or(Error::Denied)
     }
 
-    /// The view with this ID, if the caller may write it; for no ID, the caller's own.
+    /// The view with this ID, if the caller may write it; for no ID, the caller's own, or that one's parent.
     pub fn find_view(&self, id: ObjectId) -> Result<Arc<Object>, Error> {
-        let Some(id) = id.some() else { return Ok(Arc::clone(&self.view)) };
+        let Some(id) = id.some() else { return Ok(Arc::clone(self.view().home().object)) };
         self.find_with(id, Protection::READ_WRITE)
             .and_then(|object| View::of(&object).map(drop).map(|()| object))
     }

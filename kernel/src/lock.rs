@@ -10,7 +10,7 @@
 //! 6. translation, then one object's cache
 //! 7. an object's record, then the store, then the disk; the IOMMU
 //! 8. an object's grants; a context's members or account; the named accounts; a thread's assigned context
-//! 9. `thread_sync` buckets, then the live tokens or where a sleep was moved to
+//! 9. `thread_sync` buckets, then the live tokens or where a sleep was moved to; the governor
 //! 10. the scheduler, the heap, then the frame pools
 
 /// A spinlock. Interrupts are off in the kernel, so a waiter answers shootdowns itself: the holder may be waiting

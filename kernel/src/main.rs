@@ -17,6 +17,7 @@ mod context;
 mod device;
 mod entry;
 mod gate;
+mod governor;
 mod loader;
 mod lock;
 mod memory;
@@ -38,11 +39,12 @@ use memory::{heap, pools};
 
 /// The first CPU's start.
 fn main(handover: &Handover) -> ! {
-    let machine = acpi::read(handover.acpi_root);
+    let machine = acpi::read(handover.acpi_root, handover.options.nvm_tier);
     let mut gigabytes = 0;
     cpu::with_early_block(|| {
         gigabytes = pools::init(handover, machine);
         paging::init(gigabytes);
+        memory::check_borrowed(machine);
         heap::init();
         cpu::init(machine);
     });

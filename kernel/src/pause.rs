@@ -31,6 +31,10 @@ pub fn alone<R>(thread: &Thread, work: impl FnOnce() -> R) -> R {
 /// Waits if another CPU wants to be alone. It is for the handler of an interrupt.
 pub fn answer() {
     if IS_WANTED.load(SeqCst) {
+        // Another CPU may be unable to stop before this one has left a view that is ending.
+        if scheduler::is_idle() {
+            shootdown::activate(None);
+        }
         WAITING.fetch_add(1, SeqCst);
         wait_until(|| !IS_WANTED.load(SeqCst));
         WAITING.fetch_sub(1, SeqCst);

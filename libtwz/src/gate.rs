@@ -89,7 +89,7 @@ impl Gate {
             is_closed: AtomicU64::new(0),
         });
         let mut gate =
-            Self { id: ObjectId::NONE, view: sys::thread_info()?.view, shared, lenders: Vec::new() };
+            Self { id: ObjectId::NONE, view: sys::thread_info()?.home, shared, lenders: Vec::new() };
         let stacks = (0..calls).map(|_| gate.add_lender()).collect::<Result<Vec<_>>>()?;
         let spec = GateSpec {
             entry: enter as *const () as u64,
@@ -181,7 +181,7 @@ extern "C" fn enter(call: &Call) -> ! {
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        if !sys::thread_info().is_ok_and(|info| info.view == self.view) {
+        if !sys::thread_info().is_ok_and(|info| info.home == self.view) {
             return self.lenders.drain(..).for_each(core::mem::forget);
         }
         if self.id != ObjectId::NONE {

@@ -37,6 +37,7 @@
 //! | [`name`] | paths for objects |
 //! | [`mapping`], [`view`] | raw objects, and the slots that they are mapped in |
 //! | [`event`], [`lock`], [`stream`] | waiting and talking between processes |
+//! | [`tier`] | moving objects between fast and slow memory |
 //! | [`device`] | PCI functions, for drivers |
 //! | `gate` | letting other contexts run a function of this program, and nothing else |
 //! | `resume` | starting a program again after a reboot |
@@ -75,6 +76,7 @@ pub mod object;
 pub mod resume;
 pub mod stream;
 pub mod sys;
+pub mod tier;
 #[doc(hidden)]
 pub mod tx;
 pub mod view;

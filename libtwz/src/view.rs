@@ -93,7 +93,7 @@ impl View {
 
     /// The view's ID. Finding the program's own takes a kernel call.
     pub fn id(&self) -> Result<ObjectId> {
-        self.id.some().map_or_else(|| sys::thread_info().map(|info| info.view), Ok)
+        self.id.some().map_or_else(|| sys::thread_info().map(|info| info.home), Ok)
     }
 
     /// Where the view object is in the caller's address space.

@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.get.iter().try_for_each(|get| check_destination(&get.host))?;
     match accel {
         Accel::Bochs => args.store.forgo(),
-        _ => options.store = args.store.open(options.mem)?.map(Arc::new),
+        _ => options.store = args.store.open(options.memory())?.map(Arc::new),
     }
     machine::prepare(&options, accel, tools::BUILD)?;
 

@@ -73,6 +73,15 @@ numbered! {
         DeviceDetach = 82,
         DevicePin = 83,
         DeviceUnpin = 84,
+
+        SystemNodes = 88,
+        ObjectPlace = 89,
+        ObjectLocate = 90,
+        ObjectSample = 91,
+        ObjectConvert = 92,
+        TierGovern = 93,
+        TierPolicy = 94,
+        TierChanges = 95,
     }
 }
 
@@ -97,6 +106,7 @@ numbered! {
         Io = 16,
         Aborted = 17,
         Pinned = 18,
+        Tied = 19,
     }
 }
 
@@ -120,7 +130,8 @@ impl fmt::Display for Error {
             Self::Exists => "an object has that ID already",
             Self::Io => "the store cannot be read or written",
             Self::Aborted => "the code behind the gate ended without returning",
-            Self::Pinned => "a device has the pages pinned",
+            Self::Pinned => "the object or its pages are pinned",
+            Self::Tied => "the object has a tie in the store",
         })
     }
 }

@@ -60,6 +60,7 @@ mod object;
 pub mod pager;
 mod system;
 mod thread;
+mod tier;
 mod view;
 
 pub use call::*;
@@ -69,6 +70,7 @@ pub use id::*;
 pub use object::*;
 pub use system::*;
 pub use thread::*;
+pub use tier::*;
 pub use view::*;
 
 /// The unit of mapping, protection and copy-on-write.

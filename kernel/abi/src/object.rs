@@ -1,6 +1,6 @@
 //! The arguments and results of the object calls.
 
-use crate::{Hold, ObjectId};
+use crate::{Hold, ObjectId, Placement};
 
 flags! {
     /// What a mapping requests, a range allows, or a context may do. The MMU cannot grant writing or executing
@@ -88,7 +88,8 @@ records! {
         pub settings: Settings,
         /// A hold for the caller's view to take, or none.
         pub hold: Hold,
-        pub reserved: u32,
+        /// Where its frames come from. With none, it gets that of the caller's view.
+        pub placement: Placement,
         /// An object to tie the new one to, or none.
         pub anchor: ObjectId,
         /// For a view: the view that its empty entries fall through to, or none.
@@ -143,7 +144,8 @@ records! {
         pub public: [u64; PUBLIC_WORDS],
         /// A [`Medium`].
         pub medium: u32,
-        pub reserved: u32,
+        /// How many holds and aliases it has.
+        pub users: u32,
         /// The group context, or none.
         pub group: ObjectId,
         pub group_rights: Protection,

@@ -65,6 +65,8 @@ records! {
         pub faults: u64,
         /// How long it has run, in nanoseconds.
         pub run_time: u64,
+        /// The parent of `view`, or that itself if it has none.
+        pub home: ObjectId,
     }
 
     /// The general registers, in the order in which they are popped.

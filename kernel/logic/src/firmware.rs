@@ -49,13 +49,54 @@ pub fn affinities(table: &[u8]) -> impl Iterator<Item = Affinity> {
 /// The type of an address range that is persistent memory, 66f0d379-b4f3-4074-ac43-0d3318b78cdb.
 const PERSISTENT_MEMORY: [u8; 16] = *b"\x79\xd3\xf0\x66\xf3\xb4\x74\x40\xac\x43\x0d\x33\x18\xb7\x8c\xdb";
 
-/// The addresses of persistent memory in a whole NVDIMM firmware interface table (NFIT).
-pub fn persistent_memory(table: &[u8]) -> impl Iterator<Item = Range<u64>> {
+/// The addresses and the nodes of persistent memory in a whole NVDIMM firmware interface table (NFIT).
+pub fn persistent_memory(table: &[u8]) -> impl Iterator<Item = (Range<u64>, u32)> {
     entries(table, 40, 2).filter_map(|entry| {
         let is_wanted = number(entry, 0, 2)? == 0 && entry.get(16..32)? == PERSISTENT_MEMORY;
         let start = number(entry, 32, 8).filter(|_| is_wanted)?;
-        Some(start..start.checked_add(number(entry, 40, 8)?)?)
+        Some((start..start.checked_add(number(entry, 40, 8)?)?, number(entry, 12, 4)? as u32))
     })
+}
+
+/// From a whole system locality information table (SLIT): how far node `to` is from node `from`.
+pub fn distance(table: &[u8], from: u32, to: u32) -> Option<u8> {
+    let count = number(table, 36, 8).filter(|&count| u64::from(from.max(to)) < count && count < 1 << 16)?;
+    table.get(44 + from as usize * count as usize + to as usize).copied()
+}
+
+/// What a heterogeneous memory attribute table (HMAT) can say about a node.
+#[derive(Clone, Copy)]
+pub enum Measure {
+    /// In picoseconds.
+    Latency = 0,
+    /// In megabytes a second.
+    Bandwidth = 3,
+}
+
+/// From a whole HMAT: each initiator's figure for reading or writing the memory of node `to`.
+pub fn measures(table: &[u8], measure: Measure, writes: bool, to: u32) -> impl Iterator<Item = u64> {
+    // A figure is for both directions, for reading, or for writing. The first revision has times in tenths of a nanosecond.
+    let kinds = [measure as u8, measure as u8 + 1 + u8::from(writes)];
+    let scale = if matches!(measure, Measure::Latency) && table.get(8) == Some(&1) { 100 } else { 1 };
+    let mut rest = table.get(40..).unwrap_or_default();
+    let entries =
+        core::iter::from_fn(move || rest.split_off(..number(rest, 4, 4).filter(|&it| it >= 8)? as usize));
+    let column = move |entry: &'_ [u8]| {
+        let is_wanted =
+            number(entry, 0, 2)? == 1 && number(entry, 8, 1)? & 0xf == 0 && kinds.contains(entry.get(9)?);
+        let [from, targets] = [number(entry, 12, 4)?, number(entry, 16, 4)?].map(|count| count as usize);
+        let list = entry.get(32 + 4 * from..32 + 4 * (from + targets)).filter(|_| is_wanted)?;
+        let index = list.chunks(4).position(|node| node == to.to_le_bytes())?;
+        Some((32 + 4 * (from + targets) + 2 * index, from, targets, number(entry, 24, 8)?))
+    };
+    entries.filter_map(move |entry| Some((entry, column(entry)?))).flat_map(
+        move |(entry, (first, from, targets, unit))| {
+            let values = (0..from).map_while(move |row| number(entry, first + 2 * row * targets, 2));
+            values
+                .filter(|value| (1..0xffff).contains(value))
+                .map(move |value| (value * scale).saturating_mul(unit))
+        },
+    )
 }
 
 /// From a whole MCFG table: where bus zero of the first segment has its configuration space, and the last bus.
@@ -114,8 +155,32 @@ mod tests {
         table[40] = 1;
         table[40 + 16..][..16].copy_from_slice(&PERSISTENT_MEMORY);
         table[152 + 16..][..16].copy_from_slice(&PERSISTENT_MEMORY);
-        assert!(persistent_memory(&table).eq(core::iter::once(4 << 30..5 << 30)));
+        assert!(persistent_memory(&table).eq(core::iter::once((4 << 30..5 << 30, 0))));
         assert!((0..table.len()).all(|length| persistent_memory(&table[..length]).count() == 0));
+    }
+
+    #[test]
+    fn the_hmat_and_the_slit_give_a_nodes_figures_and_survive_being_cut() {
+        let mut hmat = vec![0; 40 + 48];
+        (hmat[8], hmat[40], hmat[44], hmat[49], hmat[52], hmat[56], hmat[64]) = (2, 1, 48, 1, 1, 2, 100);
+        (hmat[40 + 40], hmat[40 + 44], hmat[40 + 46]) = (5, 10, 30);
+        let reading = |table: &[u8], node| measures(table, Measure::Latency, false, node).collect::<Vec<_>>();
+        assert_eq!([0, 5, 1].map(|node| reading(&hmat, node)), [vec![1000], vec![3000], vec![]]);
+        assert_eq!(
+            measures(&hmat, Measure::Latency, true, 0)
+                .chain(measures(&hmat, Measure::Bandwidth, false, 0))
+                .count(),
+            0
+        );
+        assert!((0..hmat.len()).all(|length| reading(&hmat[..length], 5).is_empty()));
+        let mut slit = vec![0; 44];
+        slit[36] = 2;
+        slit.extend([10, 20, 21, 10]);
+        assert_eq!(
+            [(0, 1), (1, 0), (0, 2)].map(|(from, to)| distance(&slit, from, to)),
+            [Some(20), Some(21), None]
+        );
+        assert!((0..slit.len()).all(|length| distance(&slit[..length], 1, 1).is_none()));
     }
 
     #[test]

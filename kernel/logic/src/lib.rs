@@ -14,5 +14,6 @@ pub mod options;
 pub mod page_map;
 pub mod ram;
 pub mod range_map;
+pub mod tiers;
 pub mod vmx;
 pub mod waiters;

@@ -1,6 +1,6 @@
 //! The kernel's command line.
 
-use licorice_abi::Translation;
+use licorice_abi::{MAX_NODES, Translation};
 
 /// The fewest logical slots with which every instruction can have all its objects mapped at once.
 pub const MIN_LOGICAL_SLOTS: u32 = 64;
@@ -38,6 +38,8 @@ pub struct Options {
     pub store: StoreUse,
     /// `iommu=auto|required|none`.
     pub iommu: IommuUse,
+    /// `nvm_tier=NODE`: the persistent memory of this node serves as ordinary memory.
+    pub nvm_tier: Option<u8>,
     /// `panic=test`: panic during boot, to show the backtrace.
     pub test_panic: bool,
     /// `profile=HERTZ`: sample every CPU this often.
@@ -63,6 +65,10 @@ impl Options {
                 Some(("store", "required")) => options.store = StoreUse::Required,
                 Some(("store", "none")) => options.store = StoreUse::None,
                 Some(("store", "disk")) => options.store = StoreUse::Disk,
+                Some(("nvm_tier", node)) => {
+                    options.nvm_tier =
+                        Some(node.parse().ok().filter(|&it| usize::from(it) < MAX_NODES).ok_or(word)?);
+                }
                 Some(("iommu", "auto")) => options.iommu = IommuUse::Auto,
                 Some(("iommu", "required")) => options.iommu = IommuUse::Required,
                 Some(("iommu", "none")) => options.iommu = IommuUse::None,

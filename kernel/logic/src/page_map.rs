@@ -134,6 +134,49 @@ impl<F: Clone> PageMap<F> {
         count
     }
 
+    /// Visits each branch and leaf, with its address and its size.
+    pub fn each_node(&self, mut visit: impl FnMut(*const u8, usize)) {
+        for branch in self.branches.values() {
+            visit(Arc::as_ptr(branch).cast(), size_of::<Branch<F>>());
+            branch.iter().flatten().for_each(|leaf| visit(Arc::as_ptr(leaf).cast(), size_of::<Leaf<F>>()));
+        }
+    }
+
+    /// Visits every frame.
+    pub fn each_frame(&self, visit: impl FnMut(&F)) {
+        self.branches
+            .values()
+            .flat_map(|branch| branch.iter().flatten())
+            .flat_map(|leaf| leaf.iter().flatten())
+            .for_each(visit);
+    }
+
+    /// Gives new memory to the first branch from page `first` on and to its leaves, where they are misplaced and not
+    /// shared. Returns the page after that branch.
+    pub fn renew_branch(&mut self, first: u32, is_misplaced: impl Fn(*const u8) -> bool) -> Option<u32> {
+        fn renew<T, const N: usize>(
+            node: &mut Arc<[Option<T>; N]>,
+            is_misplaced: impl Fn(*const u8) -> bool,
+        ) {
+            if is_misplaced(Arc::as_ptr(node).cast())
+                && let Some(old) = Arc::get_mut(node)
+            {
+                *node = Arc::new(core::mem::replace(old, [const { None }; N]));
+            }
+        }
+        let (&number, branch) = self.branches.range_mut(first / BRANCH_PAGES..).next()?;
+        renew(branch, &is_misplaced);
+        Arc::get_mut(branch).into_iter().flatten().flatten().for_each(|leaf| renew(leaf, &is_misplaced));
+        Some((number + 1) * BRANCH_PAGES)
+    }
+
+    /// Gives new memory to the index of the branches.
+    pub fn renew_index(&mut self) {
+        core::mem::take(&mut self.branches)
+            .into_iter()
+            .for_each(|(number, branch)| _ = self.branches.insert(number, branch));
+    }
+
     /// No fewer frames than a clone of the map takes.
     pub fn frames_to_clone(&self) -> usize {
         self.branches.len() / 64

@@ -44,6 +44,8 @@ pub struct Controls {
     pub entry: u32,
     /// Whether EPT has 1 GiB pages.
     pub has_huge_pages: bool,
+    /// Whether it can set accessed bits.
+    pub has_accessed_bits: bool,
 }
 
 impl Controls {
@@ -74,7 +76,16 @@ impl Controls {
         }
         let (exit, entry) = (settle(EXIT, LONG_MODE), settle(ENTRY, LONG_MODE));
         let revision = basic as u32 & !(1 << 31);
-        Ok(Self { revision, pin, primary, secondary, exit, entry, has_huge_pages: ept(17) })
+        Ok(Self {
+            revision,
+            pin,
+            primary,
+            secondary,
+            exit,
+            entry,
+            has_huge_pages: ept(17),
+            has_accessed_bits: ept(21),
+        })
     }
 
     /// Whether a secondary control is on.
@@ -117,6 +128,7 @@ mod tests {
             exit: 0x3_6ffb,
             entry: 0x13fb,
             has_huge_pages: true,
+            has_accessed_bits: true,
         };
         assert_eq!(choose(&[]), Ok(expected));
     }

@@ -139,6 +139,10 @@ pub mod vmx {
         hardware.is_intel().then_some(Controls { has_huge_pages: hardware.has_huge_pages() }).ok_or("VMX")
     }
 
+    pub fn has_accessed_bits() -> bool {
+        true
+    }
+
     /// Write-back by default, and one uncached range for each device.
     pub fn memory_types() -> MemoryTypes {
         MemoryTypes::read(|register| match register {

@@ -81,6 +81,16 @@ pub fn admit() -> Result<(), OutOfMemory> {
     }
 }
 
+/// The model has one tier.
+pub mod tiers {
+    #[derive(Default)]
+    pub struct Wish;
+
+    impl Wish {
+        pub fn prefer(&self, _: u32) {}
+    }
+}
+
 pub struct Frame(pub Target);
 
 impl Frame {
@@ -97,6 +107,10 @@ impl Frame {
             memory.frames[index].1 = memory.leases;
             Ok(Self(memory.at(FIRST_FRAME + index as u64 * PAGE_SIZE)))
         })
+    }
+
+    pub fn for_table() -> Result<Self, OutOfMemory> {
+        Self::zeroed()
     }
 
     /// The kernel sets up its frame of zeros this way. The model has none.

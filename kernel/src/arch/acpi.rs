@@ -8,8 +8,8 @@ use acpi::fadt::Fadt;
 use acpi::madt::{Madt, MadtEntry};
 use acpi::sdt::{SdtHeader, Signature};
 use acpi::{AcpiHandler, AcpiTable, AcpiTables, PhysicalMapping};
-use licorice_abi::{MAX_CPUS, MAX_NODES};
-use licorice_logic::firmware::{self, Affinity};
+use licorice_abi::{MAX_CPUS, MAX_NODES, NodeFlags, NodeInfo};
+use licorice_logic::firmware::{self, Affinity, Measure};
 use spin::Once;
 
 use super::{ports, serial};
@@ -28,6 +28,10 @@ pub struct Machine {
     pub(super) cpu_nodes: [u8; 256],
     pub node_ranges: [(Range<u64>, u8); MAX_NODE_RANGES],
     pub persistent_ranges: [Range<u64>; MAX_PERSISTENT_RANGES],
+    /// The persistent memory that serves as ordinary memory. It is among the node ranges too.
+    pub borrowed_ranges: [Range<u64>; MAX_PERSISTENT_RANGES],
+    /// All but their frames and tiers.
+    pub nodes: [NodeInfo; MAX_NODES],
     pub(super) mcfg: &'static [u8],
     pub(super) dmar: &'static [u8],
     pub(super) io_apic: Physical,
@@ -62,13 +66,14 @@ impl AcpiHandler for DirectMap {
 
 /// The bytes of the table with this signature, or none.
 macro_rules! raw_table {
-    ($tables:expr, $signature:ident) => {{
+    ($tables:expr, $signature:literal) => {{
         #[repr(C)]
         struct Table(SdtHeader);
 
         // SAFETY: every table starts with its header.
         unsafe impl AcpiTable for Table {
-            const SIGNATURE: Signature = Signature::$signature;
+            // SAFETY: a signature is a transparent array of any four bytes. The crate has no name for some.
+            const SIGNATURE: Signature = unsafe { core::mem::transmute(*$signature) };
 
             fn header(&self) -> &SdtHeader {
                 &self.0
@@ -86,7 +91,8 @@ fn table_bytes(address: usize, length: u32) -> &'static [u8] {
     unsafe { core::slice::from_raw_parts(Physical(address as u64).pointer(), length as usize) }
 }
 
-pub fn read(root: Option<Physical>) -> &'static Machine {
+/// The persistent memory of the node `nvm_tier` is borrowed.
+pub fn read(root: Option<Physical>, nvm_tier: Option<u8>) -> &'static Machine {
     // SAFETY: the address comes from the loader, and without one this is a BIOS machine. Both are checksummed.
     let tables = unsafe {
         match root {
@@ -107,8 +113,10 @@ pub fn read(root: Option<Physical>) -> &'static Machine {
         cpu_nodes: [0; 256],
         node_ranges: Default::default(),
         persistent_ranges: Default::default(),
-        mcfg: raw_table!(tables, MCFG),
-        dmar: raw_table!(tables, DMAR),
+        borrowed_ranges: Default::default(),
+        nodes: Default::default(),
+        mcfg: raw_table!(tables, b"MCFG"),
+        dmar: raw_table!(tables, b"DMAR"),
         io_apic: Physical(0),
         isa_inputs: core::array::from_fn(|interrupt| interrupt as u32),
         timer_port: timer.address as u16,
@@ -119,9 +127,24 @@ pub fn read(root: Option<Physical>) -> &'static Machine {
     if machine.io_apic.0 == 0 {
         cannot_boot!("the machine lacks an I/O APIC");
     }
-    firmware::affinities(raw_table!(tables, SRAT)).for_each(|affinity| machine.note_affinity(affinity));
-    let ranges = firmware::persistent_memory(raw_table!(tables, NFIT));
-    machine.persistent_ranges.iter_mut().zip(ranges).for_each(|(place, range)| *place = range);
+    for (addresses, node) in firmware::persistent_memory(raw_table!(tables, b"NFIT")) {
+        let is_borrowed = nvm_tier.map(u32::from) == Some(node);
+        let places = if is_borrowed { &mut machine.borrowed_ranges } else { &mut machine.persistent_ranges };
+        places
+            .iter_mut()
+            .find(|place| place.is_empty())
+            .into_iter()
+            .for_each(|place| *place = addresses.clone());
+        if is_borrowed {
+            machine.nodes[node as usize].flags |= NodeFlags::NVM;
+            machine.note_affinity(Affinity::Memory { addresses, node });
+        }
+    }
+    if nvm_tier.is_some() && machine.borrowed_ranges[0].is_empty() {
+        cannot_boot!("nvm_tier: the firmware's NFIT names no persistent memory on that node");
+    }
+    firmware::affinities(raw_table!(tables, b"SRAT")).for_each(|affinity| machine.note_affinity(affinity));
+    machine.measure_nodes(raw_table!(tables, b"SLIT"), raw_table!(tables, b"HMAT"));
     MACHINE.call_once(|| machine)
 }
 
@@ -140,6 +163,21 @@ impl Machine {
                 self.isa_inputs[usize::from(route.irq)] = route.global_system_interrupt;
             }
             _ => {}
+        }
+    }
+
+    fn measure_nodes(&mut self, slit: &[u8], hmat: &[u8]) {
+        let with_cpus = || self.cpus.iter().flatten().map(|&id| u32::from(self.cpu_nodes[usize::from(id)]));
+        for (node, info) in (0..).zip(&mut self.nodes) {
+            let has_cpus = with_cpus().any(|other| other == node);
+            let distance = with_cpus().filter_map(|from| firmware::distance(slit, from, node)).min();
+            let figures = |measure, writes| firmware::measures(hmat, measure, writes, node);
+            info.flags.set(NodeFlags::HAS_CPUS, has_cpus);
+            // Without a SLIT these are Linux's distances too.
+            (info.node, info.distance) = (node, distance.map_or(if has_cpus { 10 } else { 20 }, u32::from));
+            info.latency = [false, true].map(|writes| figures(Measure::Latency, writes).min().unwrap_or(0));
+            info.bandwidth =
+                [false, true].map(|writes| figures(Measure::Bandwidth, writes).max().unwrap_or(0));
         }
     }
 

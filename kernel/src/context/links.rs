@@ -122,15 +122,22 @@ impl Object {
         if value != 0 {
             self.check_room(link, value)?;
         }
-        if !(self.is_persistent && store::set_link(link, value)?) {
-            if value != 0 && volatile.insert(link.reversed()) {
-                self.links.volatile.fetch_add(1, SeqCst);
-            } else if value == 0 && volatile.remove(&link.reversed()) {
-                self.links.volatile.fetch_sub(1, SeqCst);
-            }
+        let is_volatile = !(self.is_persistent() && store::set_link(link, value)?) && value != 0;
+        if is_volatile && volatile.insert(link.reversed()) {
+            self.links.volatile.fetch_add(1, SeqCst);
+        } else if !is_volatile && volatile.remove(&link.reversed()) {
+            self.links.volatile.fetch_sub(1, SeqCst);
         }
         self.note_link(link, value);
         Ok(())
+    }
+
+    /// Moves its grants into the store or out of it, after the object itself.
+    pub fn refile_grants(self: &Arc<Self>) -> Result<(), Error> {
+        let mut grants = core::iter::successors(self.links.next_grant(ObjectId::NONE), |&(id, _)| {
+            self.links.next_grant(id)
+        });
+        grants.try_for_each(|(context, rights)| self.set_link(Relation::Grant, context, rights.bits()))
     }
 
     /// Replaces the grant to `context`. The change holds on every CPU when this returns.
@@ -165,7 +172,7 @@ fn unlink_one(context: &Object) -> Option<(Link, Option<Arc<Object>>)> {
             object::find(link.holder).ok().inspect(|holder| _ = holder.links.volatile.fetch_sub(1, SeqCst)),
         )
     } else {
-        context.is_persistent.then(|| store::unlink_one(context.id))??
+        context.is_persistent().then(|| store::unlink_one(context.id))??
     };
     holder.iter().for_each(|holder| holder.note_link(link, 0));
     Some((link, holder))

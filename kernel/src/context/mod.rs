@@ -46,8 +46,9 @@ static ROOT: Once<Kept> = Once::new();
 pub fn root() -> &'static Kept {
     ROOT.call_once(|| {
         let record = Record::new(ObjectId::NONE, Settings::default(), ObjectFlags::empty());
-        let root = Object::create_as(Some(ObjectId::ROOT_CONTEXT), record, |_| role(None))
-            .expect("there is memory at boot");
+        let root =
+            Object::create_as(Some(ObjectId::ROOT_CONTEXT), Default::default(), record, |_| role(None))
+                .expect("there is memory at boot");
         root.undelete();
         root
     })

@@ -14,6 +14,8 @@ const USER: u64 = 1 << 2;
 const UNCACHED: u64 = 0b11 << 3;
 /// Set from the start, which saves the MMU a write.
 const ACCESSED_AND_DIRTY: u64 = 0b11 << 5;
+const ACCESSED: u64 = 1 << 5;
+const EXTENDED_ACCESSED: u64 = 1 << 8;
 const LARGE: u64 = 1 << 7;
 /// Both formats leave these bits to the kernel.
 const REGISTERS: u64 = 1 << 10;
@@ -50,6 +52,18 @@ impl Format {
     pub fn page(self, frame: Physical, protection: Protection, kind: MemoryType) -> Entry {
         let kind = if self == Self::Extended { u64::from(kind.0) << EXTENDED_TYPE_SHIFT } else { 0 };
         Entry(self.link(frame, protection).0 | kind)
+    }
+
+    fn accessed_bit(self) -> u64 {
+        if self == Self::Paging { ACCESSED } else { EXTENDED_ACCESSED }
+    }
+
+    pub fn is_accessed(self, entry: Entry) -> bool {
+        entry.is_present() && entry.0 & self.accessed_bit() != 0
+    }
+
+    pub fn accessed_if(self, entry: Entry, is_accessed: bool) -> Entry {
+        Entry(entry.0 & !self.accessed_bit() | if is_accessed { self.accessed_bit() } else { 0 })
     }
 
     /// An entry that maps a page of a device's registers, uncached.
@@ -128,12 +142,16 @@ impl Entry {
         Self(word.load(Acquire))
     }
 
+    pub fn of(table: &Words, index: usize) -> Self {
+        Self(table[index].load(Acquire))
+    }
+
     pub fn write(self, table: &Words, index: usize) {
         table[index].store(self.0, Release);
     }
 
     pub fn load(table: &Frame, index: usize) -> Self {
-        Self(table.words()[index].load(Acquire))
+        Self::of(table.words(), index)
     }
 
     pub fn store(self, table: &Frame, index: usize) {

@@ -11,7 +11,7 @@ use licorice_abi::PAGE_SIZE;
 use spin::Once;
 
 use super::pools::{self, OutOfMemory};
-use super::{PAGE_BYTES, Physical};
+use super::{PAGE_BYTES, Physical, tiers};
 
 pub type Words = [AtomicU64; PAGE_BYTES / 8];
 
@@ -62,6 +62,38 @@ impl Frame {
 
     pub fn zeroed() -> Result<Self, OutOfMemory> {
         Self::filled(|_| 0)
+    }
+
+    /// Zeros, on the tier for the kernel's records.
+    pub fn for_table() -> Result<Self, OutOfMemory> {
+        let _tier = tiers::prefer(tiers::for_records());
+        Self::zeroed()
+    }
+
+    pub fn tier(&self) -> u8 {
+        pools::tier_of(self.address())
+    }
+
+    /// A copy on `tier`, if that has room, to take this one's place. If this `is_sole`, the same payer pays for it.
+    pub fn moved_to(&self, tier: u8, is_sole: bool) -> Result<Self, OutOfMemory> {
+        let _tier = tiers::prefer(tier);
+        let copy = if is_sole { pools::admit().and_then(|()| Self::unpaid()) } else { self.duplicate() }?;
+        if is_sole {
+            copy.fill_from(self);
+            pools::pass_payer(self.number(), copy.number());
+        }
+        pools::count_arrival(copy.address());
+        Ok(copy)
+    }
+
+    /// Has the caller's payer pay for a volatile frame, unless someone does.
+    pub fn charge(&self) -> Result<(), OutOfMemory> {
+        pools::pay_for(self.number())
+    }
+
+    /// From now on nobody pays for it.
+    pub fn refund(&self) {
+        pools::refund(self.number(), 1);
     }
 
     /// A new frame with the same bytes.

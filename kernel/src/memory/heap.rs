@@ -1,14 +1,15 @@
 //! The kernel's heap: one-page slabs for small sizes, and runs of frames for the rest.
 //!
 //! It grows and shrinks with use, but keeps [`FLOOR`] pages. So a system that is back where it began has exactly
-//! as many free frames as it had, wherever its small allocations have come to lie.
+//! as many free frames as it had, wherever its small allocations have come to lie. Each slower tier has slabs of its own,
+//! whose pages are traded for spare ones.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::null_mut;
 
-use licorice_abi::PAGE_SIZE;
+use licorice_abi::{MAX_TIERS, PAGE_SIZE};
 
-use super::{PAGE_BYTES, Physical, pools};
+use super::{PAGE_BYTES, Physical, pools, tiers};
 use crate::lock::Lock;
 
 const FLOOR: usize = 1024;
@@ -23,12 +24,13 @@ struct FreeBlock(*mut FreeBlock);
 struct Slab {
     free: *mut FreeBlock,
     used: usize,
+    tier: usize,
     previous: *mut Slab,
     next: *mut Slab,
 }
 
 struct Heap {
-    slabs: [*mut Slab; SIZES.len()],
+    slabs: [[*mut Slab; SIZES.len()]; MAX_TIERS],
     spare_pages: *mut FreeBlock,
     /// The single pages that the heap has, spare or not.
     pages: usize,
@@ -42,15 +44,24 @@ struct Allocator(Lock<Heap>);
 
 #[global_allocator]
 static HEAP: Allocator = Allocator(Lock::new(Heap {
-    slabs: [null_mut(); SIZES.len()],
+    slabs: [[null_mut(); SIZES.len()]; MAX_TIERS],
     spare_pages: null_mut(),
     pages: 0,
     bytes: 0,
 }));
 
-fn take_frames(count: usize) -> *mut u8 {
+fn pointer_to(frame: u32) -> *mut u8 {
+    Physical(u64::from(frame) * PAGE_SIZE).pointer()
+}
+
+fn take_frames(tier: u8, count: usize) -> *mut u8 {
     crate::account::note_heap_growth(count);
-    pools::take(count).map_or(null_mut(), |first| Physical(u64::from(first) * PAGE_SIZE).pointer())
+    pools::take_on(tier, count).map_or(null_mut(), pointer_to)
+}
+
+/// Gives an unused page away for one on `tier`, if there is any.
+fn trade(page: *mut u8, tier: u8) -> *mut u8 {
+    pools::take_on(tier, 1).inspect(|_| give_frames(page, 1)).map_or(page, pointer_to)
 }
 
 fn give_frames(start: *mut u8, count: usize) {
@@ -84,7 +95,7 @@ impl Heap {
             // SAFETY: the list is not empty.
             return unsafe { pop(&mut self.spare_pages) };
         }
-        let page = take_frames(1);
+        let page = take_frames(0, 1);
         self.pages += usize::from(!page.is_null());
         page
     }
@@ -103,30 +114,32 @@ impl Heap {
     }
 
     fn link(&mut self, class: usize, slab: &mut Slab) {
-        (slab.previous, slab.next) = (null_mut(), self.slabs[class]);
+        (slab.previous, slab.next) = (null_mut(), self.slabs[slab.tier][class]);
         // SAFETY: the list holds live slabs, and this one is not on it.
         if let Some(next) = unsafe { slab.next.as_mut() } {
             next.previous = slab;
         }
-        self.slabs[class] = slab;
+        self.slabs[slab.tier][class] = slab;
     }
 
     fn unlink(&mut self, class: usize, slab: &Slab) {
         // SAFETY: a listed slab's neighbours are other live slabs.
         let (previous, next) = unsafe { (slab.previous.as_mut(), slab.next.as_mut()) };
-        *previous.map_or(&mut self.slabs[class], |previous| &mut previous.next) = slab.next;
+        *previous.map_or(&mut self.slabs[slab.tier][class], |previous| &mut previous.next) = slab.next;
         if let Some(next) = next {
             next.previous = slab.previous;
         }
     }
 
     fn take_block(&mut self, class: usize) -> *mut u8 {
-        if self.slabs[class].is_null() {
+        let tier = usize::from(tiers::for_records()) % MAX_TIERS;
+        if self.slabs[tier][class].is_null() {
             let page = self.take_page();
             if page.is_null() {
                 return page;
             }
-            let mut slab = Slab { free: null_mut(), used: 0, previous: null_mut(), next: null_mut() };
+            let page = if tier == 0 { page } else { trade(page, tier as u8) };
+            let mut slab = Slab { free: null_mut(), used: 0, tier, previous: null_mut(), next: null_mut() };
             // SAFETY: the page is unused, and every block lies in it, after the header.
             unsafe {
                 for offset in (HEADER..=PAGE_BYTES - SIZES[class]).step_by(SIZES[class]) {
@@ -134,10 +147,11 @@ impl Heap {
                 }
                 page.cast::<Slab>().write(slab);
             }
-            self.slabs[class] = page.cast();
+            self.slabs[tier][class] = page.cast();
         }
         // SAFETY: a listed slab is live and has a free block.
-        let (block, slab) = unsafe { (pop(&mut (*self.slabs[class]).free), &mut *self.slabs[class]) };
+        let (block, slab) =
+            unsafe { (pop(&mut (*self.slabs[tier][class]).free), &mut *self.slabs[tier][class]) };
         slab.used += 1;
         if slab.free.is_null() {
             self.unlink(class, slab);
@@ -162,7 +176,7 @@ impl Heap {
             let is_last = slab.previous.is_null() && slab.next.is_null();
             if slab.used == 0 && (!is_last || self.pages > FLOOR) {
                 self.unlink(class, slab);
-                self.give_page(page);
+                self.give_page(if slab.tier == 0 { page } else { trade(page, 0) });
             }
         }
     }
@@ -176,7 +190,7 @@ unsafe impl GlobalAlloc for Allocator {
             _ if layout.align() > PAGE_BYTES => null_mut(),
             (Some(class), _) => heap.take_block(class),
             (None, 1) => heap.take_page(),
-            (None, count) => take_frames(count),
+            (None, count) => take_frames(tiers::for_records(), count),
         };
         heap.bytes += if block.is_null() { 0 } else { layout.size() };
         block
@@ -200,7 +214,7 @@ unsafe impl GlobalAlloc for Allocator {
 pub fn init() {
     let mut heap = HEAP.0.lock();
     for _ in heap.pages..FLOOR {
-        let page = take_frames(1);
+        let page = take_frames(0, 1);
         assert!(!page.is_null(), "there is memory at boot");
         // SAFETY: the page is new.
         unsafe { push(&mut heap.spare_pages, page) };

@@ -10,11 +10,12 @@ pub mod mapped;
 mod nvm;
 pub mod pools;
 mod stack;
+pub mod tiers;
 
 pub use address::{DIRECT_MAP, Logical, Physical, UserAddress};
 pub use entry::{Entry, Format};
 pub use frame::{Frame, Words};
-pub use nvm::Nvm;
+pub use nvm::{Nvm, check_borrowed};
 pub use pools::{OutOfMemory, admit};
 pub use stack::Stack;
 

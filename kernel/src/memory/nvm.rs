@@ -101,3 +101,29 @@ impl Device for Nvm {
         pools::admit_with(bytes.div_ceil(PAGE_BYTES)).is_ok()
     }
 }
+
+/// Stops the boot if persistent memory that is to serve as ordinary memory has some of a store.
+pub fn check_borrowed(machine: &Machine) {
+    let all = || {
+        machine
+            .borrowed_ranges
+            .iter()
+            .chain(&machine.persistent_ranges)
+            .map(|range| pools::frames_in(range.clone()))
+    };
+    for borrowed in machine.borrowed_ranges.iter().filter_map(|range| pools::frames_in(range.clone()).next())
+    {
+        // A store runs through the stretches in the order of their addresses.
+        let reaches_it = |first: u32| {
+            let between: usize = all()
+                .filter(|frames| (first..borrowed).contains(&frames.start))
+                .map(|frames| frames.len())
+                .sum();
+            let header = Frame::persistent(first);
+            licorice_store::claimed_frames(|index| header.words()[index].load(Relaxed)) > between as u64
+        };
+        if all().filter_map(|mut frames| frames.next()).any(|first| first <= borrowed && reaches_it(first)) {
+            crate::stop::cannot_boot!("nvm_tier: that persistent memory has a store, which would be lost");
+        }
+    }
+}

@@ -9,12 +9,12 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use licorice_abi::{Cause, Error, MAX_NODES, OBJECT_SIZE, PAGE_SIZE};
+use licorice_abi::{Cause, Error, MAX_NODES, NodeInfo, OBJECT_SIZE, PAGE_SIZE};
 use licorice_logic::bitmap::Bitmap;
 use licorice_logic::page_map::overlap;
 use spin::Once;
 
-use super::Physical;
+use super::{Physical, tiers};
 use crate::account::{self, Payer};
 use crate::arch::{acpi::Machine, boot::Handover, cpu, paging};
 use crate::lock::Lock;
@@ -46,10 +46,17 @@ impl From<OutOfMemory> for Cause {
 struct Pool {
     frames: Range<u32>,
     node: u8,
+    tier: u8,
+    free_count: usize,
     free: Bitmap<&'static mut [u64]>,
 }
 
 static POOLS: Lock<[Option<Pool>; MAX_POOLS]> = Lock::new([const { None }; MAX_POOLS]);
+/// Each pool's frames and node again, for those who need no lock.
+static STRETCHES: Once<[(Range<u32>, u8); MAX_POOLS]> = Once::new();
+/// All but their free frames and arrivals.
+static NODES: Once<[NodeInfo; MAX_NODES]> = Once::new();
+static ARRIVALS: [AtomicU64; MAX_NODES] = [const { AtomicU64::new(0) }; MAX_NODES];
 static FREE: AtomicUsize = AtomicUsize::new(0);
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
 /// Who pays for each frame, from `Arc::into_raw`, or null.
@@ -60,7 +67,7 @@ pub(super) static COUNTS: Once<&'static [AtomicU32]> = Once::new();
 pub(super) static LABELS: Once<&'static [AtomicU64]> = Once::new();
 
 /// The frames that lie wholly in `addresses`.
-fn frames_in(addresses: Range<u64>) -> Range<u32> {
+pub(super) fn frames_in(addresses: Range<u64>) -> Range<u32> {
     let frame = |address: u64| (address.min(DIRECT_MAP_LIMIT) / PAGE_SIZE) as u32;
     frame(addresses.start.saturating_add(PAGE_SIZE - 1))..frame(addresses.end)
 }
@@ -104,6 +111,8 @@ fn by_node(mut frames: Range<u32>, machine: &Machine) -> impl Iterator<Item = (R
 /// Frees all memory above the kernel's image but the initrd. Returns how many gigabytes the kernel must map.
 pub fn init(handover: &Handover, machine: &Machine) -> u32 {
     let ram = handover.ram().map(|range| frames_in(range.start.max(paging::image_end())..range.end));
+    let ram =
+        ram.chain(machine.borrowed_ranges.iter().cloned().map(frames_in).filter(|frames| !frames.is_empty()));
     let initrd = frames_under(&handover.initrd);
     let top = ram.clone().map(|frames| frames.end).fold(initrd.end, u32::max) as usize;
 
@@ -131,20 +140,34 @@ pub fn init(handover: &Handover, machine: &Machine) -> u32 {
     {
         let words = bitmaps.split_off_mut(..frames.len().div_ceil(64));
         let mut free = Bitmap::new(words.unwrap_or_else(|| cannot_boot!("the memory map overlaps itself")));
+        let mut free_count = 0;
         for part in around(frames.clone(), &initrd).into_iter().flat_map(|part| around(part, &own)) {
             if !part.is_empty() {
                 free.give((part.start - frames.start) as usize, part.len());
-                FREE.fetch_add(part.len(), Relaxed);
+                free_count += part.len();
             }
         }
         TOTAL.fetch_add(frames.len(), Relaxed);
-        *pool = Some(Pool { frames, node, free });
+        FREE.fetch_add(free_count, Relaxed);
+        *pool = Some(Pool { frames, node, tier: 0, free_count, free });
     }
+    sort_into_tiers(machine);
     if free_frames() < 8 * RESERVE {
         cannot_boot!("there is too little memory");
     }
     let top = persistent_frames(machine).map(|frames| frames.end as usize).fold(top, usize::max);
     (top as u64 * PAGE_SIZE).max(BOOT_MAP_LIMIT).div_ceil(OBJECT_SIZE) as u32
+}
+
+fn sort_into_tiers(machine: &Machine) {
+    let (mut nodes, mut pools) = (machine.nodes, POOLS.lock());
+    pools.iter().flatten().for_each(|pool| nodes[usize::from(pool.node)].frames += pool.frames.len() as u64);
+    tiers::set_count(licorice_logic::tiers::rank(&mut nodes));
+    pools.iter_mut().flatten().for_each(|pool| pool.tier = nodes[usize::from(pool.node)].tier as u8);
+    STRETCHES.call_once(|| {
+        pools.each_ref().map(|pool| pool.as_ref().map_or((0..0, 0), |it| (it.frames.clone(), it.node)))
+    });
+    NODES.call_once(|| nodes);
 }
 
 /// Fails if memory is so short that nothing more should be allocated for a program.
@@ -163,12 +186,24 @@ pub fn admit_with(frames: usize) -> Result<(), OutOfMemory> {
     if spare_frames() > frames && !account::is_refused() { Ok(()) } else { Err(OutOfMemory) }
 }
 
-/// Takes `count` frames in a row, from this CPU's node if it has them, and returns the first one's number.
+/// Takes `count` frames in a row from the tier that is preferred, and returns the first one's number.
+#[inline]
 pub(super) fn take(count: usize) -> Result<u32, OutOfMemory> {
-    let (mut pools, node) = (POOLS.lock(), cpu::node());
-    for local in [true, false] {
-        for pool in pools.iter_mut().map_while(Option::as_mut).filter(|pool| (pool.node == node) == local) {
-            if let Some(first) = pool.free.take(count) {
+    take_on(tiers::for_pages(), count)
+}
+
+/// It tries `tier`, then the slower ones, then the faster ones, and in each this CPU's node first.
+pub(super) fn take_on(tier: u8, count: usize) -> Result<u32, OutOfMemory> {
+    let (mut pools, node, tiers) = (POOLS.lock(), cpu::node(), tiers::count());
+    for step in 0..2 * tiers {
+        let (tier, is_local) =
+            (if tier + step / 2 < tiers { tier + step / 2 } else { tiers - 1 - step / 2 }, step % 2 == 0);
+        for pool in pools.iter_mut().map_while(Option::as_mut) {
+            if (pool.tier, pool.node == node) == (tier, is_local)
+                && pool.free_count >= count
+                && let Some(first) = pool.free.take(count)
+            {
+                pool.free_count -= count;
                 FREE.fetch_sub(count, Relaxed);
                 return Ok(pool.frames.start + first as u32);
             }
@@ -187,9 +222,30 @@ pub(super) fn take_paid(count: usize) -> Result<u32, OutOfMemory> {
     Ok(first)
 }
 
+/// Has a frame paid for from now on, unless it is already.
+pub(super) fn pay_for(frame: u32) -> Result<(), OutOfMemory> {
+    let place = &PAYERS.wait()[frame as usize];
+    if let Some(payer) = account::paying().filter(|_| place.load(Relaxed).is_null()) {
+        payer.take_frames(1).then_some(()).ok_or(OutOfMemory)?;
+        place.store(Arc::into_raw(payer).cast_mut(), Relaxed);
+    }
+    Ok(())
+}
+
+/// Whoever pays for frame `old` pays for `new` instead.
+pub(super) fn pass_payer(old: u32, new: u32) {
+    let payers = PAYERS.wait();
+    payers[new as usize].store(payers[old as usize].swap(core::ptr::null_mut(), Relaxed), Relaxed);
+}
+
 pub(super) fn give_paid(first: u32, count: usize) {
-    let payer = PAYERS.wait()[first as usize].swap(core::ptr::null_mut(), Relaxed);
+    refund(first, count);
     give(first, count);
+}
+
+#[inline]
+pub(super) fn refund(first: u32, count: usize) {
+    let payer = PAYERS.wait()[first as usize].swap(core::ptr::null_mut(), Relaxed);
     if !payer.is_null() {
         // SAFETY: `take_paid` left this reference with the frames, and it has just been taken from there.
         unsafe { Arc::from_raw(payer) }.give_frames(count);
@@ -202,6 +258,7 @@ pub(super) fn give(first: u32, count: usize) {
         POOLS.lock().iter_mut().map_while(Option::as_mut).find(|pool| pool.frames.contains(&first))
     {
         pool.free.give((first - pool.frames.start) as usize, count);
+        pool.free_count += count;
         FREE.fetch_add(count, Relaxed);
     }
 }
@@ -216,7 +273,42 @@ pub fn total_frames() -> usize {
 
 /// How many frames each node has.
 pub fn node_frames() -> [u64; MAX_NODES] {
-    let mut frames = [0; MAX_NODES];
-    POOLS.lock().iter().flatten().for_each(|pool| frames[usize::from(pool.node)] += pool.frames.len() as u64);
-    frames
+    NODES.wait().map(|node| node.frames)
+}
+
+/// The nodes that have memory.
+pub fn nodes() -> impl Iterator<Item = NodeInfo> {
+    NODES.wait().iter().zip(&ARRIVALS).filter(|(info, _)| info.frames > 0).map(|(info, arrivals)| NodeInfo {
+        free_frames: free_where(|pool| u32::from(pool.node) == info.node) as u64,
+        arrivals: arrivals.load(Relaxed),
+        ..*info
+    })
+}
+
+fn free_where(is_wanted: impl Fn(&Pool) -> bool) -> usize {
+    POOLS
+        .lock()
+        .iter()
+        .map_while(Option::as_ref)
+        .filter(|pool| is_wanted(pool))
+        .map(|pool| pool.free_count)
+        .sum()
+}
+
+pub fn free_on(tier: u8) -> usize {
+    free_where(|pool| pool.tier == tier)
+}
+
+/// A frame that is in no pool counts as the first node's.
+fn node_of(address: Physical) -> usize {
+    let frame = (address.0 / PAGE_SIZE) as u32;
+    STRETCHES.wait().iter().find(|(frames, _)| frames.contains(&frame)).map_or(0, |&(_, node)| node.into())
+}
+
+pub fn tier_of(address: Physical) -> u8 {
+    NODES.wait()[node_of(address)].tier as u8
+}
+
+pub(super) fn count_arrival(address: Physical) {
+    ARRIVALS[node_of(address)].fetch_add(1, Relaxed);
 }

@@ -60,6 +60,11 @@ impl Aliases {
         self.incoming.lock().len() as u64
     }
 
+    /// Whether the object has aliases of its own.
+    pub fn are_outgoing(&self) -> bool {
+        self.balance.load(SeqCst) > 0
+    }
+
     /// Counts one more alias on the side with this sign, unless the object is on the other side.
     fn join(&self, sign: i64) -> Result<(), Error> {
         let joined = self
@@ -71,7 +76,7 @@ impl Aliases {
 
 impl Alias {
     pub fn new(owner: &Arc<Object>, pages: Range<u32>, link: Link) -> Result<Arc<Self>, Error> {
-        if owner.is_persistent || !matches!((&owner.role, &link.target.role), (Role::Data, Role::Data)) {
+        if owner.is_persistent() || !matches!((&owner.role, &link.target.role), (Role::Data, Role::Data)) {
             return Err(Error::WrongKind);
         }
         admit()?;
@@ -81,6 +86,7 @@ impl Alias {
         let incoming =
             Incoming { cache, pages: link.pages(&pages), first_page: pages.start, shared: link.shared };
         link.target.aliases.incoming.lock().insert(key, incoming);
+        link.target.count_users(1);
         Ok(Arc::new(Self { link, key, owner: Arc::clone(owner) }))
     }
 }
@@ -113,6 +119,7 @@ impl Link {
 impl Drop for Alias {
     fn drop(&mut self) {
         self.link.target.aliases.incoming.lock().remove(&self.key);
+        self.link.target.count_users(-1);
         self.link.target.aliases.balance.fetch_add(1, SeqCst);
         self.owner.aliases.balance.fetch_sub(1, SeqCst);
     }
@@ -134,6 +141,20 @@ impl Object {
             }
         }
         visit(&self.cache, pages, true);
+    }
+
+    /// Visits the pages that have been used since the last sample, here or through an alias; some more than once. Returns
+    /// whether others may have been.
+    pub fn sample(&self, pages: Range<u32>, is_coarse: bool, mut visit: impl FnMut(u32)) -> bool {
+        let mut is_partial = self.cache.sample(pages.clone(), is_coarse, &mut visit);
+        for Incoming { cache, pages: shown, first_page, .. } in self.aliases.incoming.lock().values() {
+            let (part, shift) = (overlap(&pages, shown), first_page.wrapping_sub(shown.start));
+            if !part.is_empty() {
+                let there = part.start.wrapping_add(shift)..part.end.wrapping_add(shift);
+                is_partial |= cache.sample(there, is_coarse, |page| visit(page.wrapping_sub(shift)));
+            }
+        }
+        is_partial
     }
 
     /// Must come, under the memory lock, before any of `pages` gets another frame or loses its own.

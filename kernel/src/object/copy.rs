@@ -39,7 +39,7 @@ impl Object {
     ) -> Result<(), Error> {
         if self.is_paged() {
             return self.duplicate_paged(pages, snapshot, to);
-        } else if self.is_persistent {
+        } else if self.is_persistent() {
             return Ok(self.duplicate_stored(pages, snapshot, to)?);
         } else if memory.is_pinned(&pages) {
             self.write_protect_everywhere(pages.clone());
@@ -143,10 +143,13 @@ impl Object {
         self.write(to, bytes)
     }
 
-    /// Gives `pages` the frames from page `first`, unless some are aliases or pinned. Says whether it did.
+    /// Gives `pages` the frames from page `first`, unless some are aliases or pinned, or the object has become persistent. Says whether it did.
     fn share_pages(&self, pages: Range<u32>, frames: &PageMap<Frame>, first: u32) -> Result<bool, Error> {
         let mut memory = self.lock_memory()?;
-        if memory.spans.runs(pages.clone()).any(|(_, span)| span.alias.is_some()) || memory.is_pinned(&pages)
+        let _tier = self.cache.wish.prefer(pages.start);
+        if memory.spans.runs(pages.clone()).any(|(_, span)| span.alias.is_some())
+            || memory.is_pinned(&pages)
+            || self.is_persistent()
         {
             return Ok(false);
         }
@@ -185,10 +188,10 @@ impl Object {
 
     /// A new volatile object with this one's bytes, ranges and aliases. Bytes that are on a disk are left to the caller.
     pub fn snapshot(&self, record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
-        let copy = Self::create(record, role)?;
+        let copy = Self::create_as(None, self.cache.wish.placement(), record, role)?;
         let mut pages = PageMap::default();
         let memory = self.lock_memory()?;
-        if self.is_persistent || memory.is_pinned(&(0..PAGES)) {
+        if self.is_persistent() || memory.is_pinned(&(0..PAGES)) {
             self.lend(&memory, 0..if self.is_paged() { 0 } else { PAGES }, &mut pages, 0)?;
         } else {
             admit_with(memory.pages.frames_to_clone())?;

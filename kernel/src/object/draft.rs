@@ -15,7 +15,7 @@ use super::copy::pages_under;
 use super::memory::error_for;
 use super::store::Mounted;
 use super::{Kept, Object, PAGES, REGISTRY, store};
-use crate::memory::{PAGE_BYTES, admit};
+use crate::memory::{Frame, PAGE_BYTES, admit};
 use crate::pager::{self, patiently};
 use crate::thread::Thread;
 use crate::thread::scheduler::take_turns;
@@ -43,7 +43,7 @@ impl Draft {
     /// Adds one range of `source`. It lies inside both objects.
     pub fn add(&mut self, thread: &Thread, range: &CopyRange, source: &Arc<Object>) -> Result<(), Error> {
         take_turns(thread)?;
-        if source.is_persistent {
+        if source.is_persistent() {
             let _source = source.keep()?;
             return pieces(range, STEP).try_for_each(|piece| {
                 take_turns(thread)?;
@@ -81,6 +81,27 @@ impl Draft {
             })?;
         }
         Ok(())
+    }
+
+    /// Replaces one whole page with `frame`, or with a hole. It reads nothing from a disk.
+    pub(super) fn put_page(&mut self, page: u32, frame: Option<&Frame>) -> Result<(), Error> {
+        admit()?;
+        let (mut mounted, offset, mut buffer) =
+            (store::lock()?, u64::from(page) * PAGE_SIZE, vec![0; PAGE_BYTES]);
+        self.prepare(&mounted, [0..0, 0..0], None)?;
+        mounted.store.stage_zeros(&mut self.0, offset, PAGE_SIZE)?;
+        frame
+            .inspect(|frame| frame.read(0, &mut buffer))
+            .map_or(Ok(()), |_| mounted.store.stage(&mut self.0, offset, &buffer))
+    }
+
+    /// Stores an object that is loaded already.
+    pub(super) fn create_for(&mut self, object: &Arc<Object>, record: Record) -> Result<(), Error> {
+        let mut mounted = store::lock()?;
+        mounted
+            .store
+            .create(object.id, record, None, core::mem::take(&mut self.0))
+            .map(|()| mounted.adopt(object))
     }
 
     /// Brings in the draft's frames for both runs of pages, and those of `source` for the first.

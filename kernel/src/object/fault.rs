@@ -51,7 +51,7 @@ impl Object {
             locked.load_around(page, window.clone())?;
             let is_private = locked.alias.as_ref().is_some_and(|(alias, _)| !alias.link.shared);
             let may_guess =
-                locked.frame(page).is_none() && !is_private && !locked.written(page).0.is_persistent;
+                locked.frame(page).is_none() && !is_private && !locked.written(page).0.is_persistent();
             if access == Protection::WRITE || may_guess && is_writable && may_write {
                 locked.make_writable(page)?;
                 if may_guess {

@@ -37,6 +37,11 @@ impl Life {
     pub fn is_kept_by_store(&self) -> bool {
         self.is_kept_by_store.load(SeqCst)
     }
+
+    /// For an object that enters or leaves the store. Its count for not being deleted is the store's, or was.
+    pub fn hand_over(&self, is_kept_by_store: bool) {
+        self.is_kept_by_store.store(is_kept_by_store, SeqCst);
+    }
 }
 
 /// Keeps an object from ending.
@@ -51,10 +56,10 @@ impl Kept {
         Self(Arc::new(object))
     }
 
-    /// Makes a new volatile object last until it is deleted, unless its owner has found and hidden it already.
+    /// Makes a new volatile object last until it is deleted, unless its owner has found it already, and has hidden or converted it.
     pub fn undelete(&self) {
         let mut record = self.record.lock();
-        if !record.flags.contains(ObjectFlags::HIDDEN) {
+        if !record.flags.intersects(ObjectFlags::HIDDEN | ObjectFlags::PERSISTENT) {
             self.life.keepers.fetch_add(1, SeqCst);
             record.flags -= ObjectFlags::DELETED;
         }
@@ -81,7 +86,7 @@ impl Drop for Kept {
         if self.life.keepers.fetch_sub(1, SeqCst) == 1 {
             UNKEPT[cpu::index()].lock().push_back(Arc::clone(&self.0));
             ANY_UNKEPT[cpu::index()].store(true, Relaxed);
-        } else if self.is_persistent {
+        } else if self.is_persistent() {
             store::suspect_idle();
         }
     }
@@ -108,9 +113,14 @@ fn end_queued() {
 
 impl Object {
     pub fn keep(self: &Arc<Self>) -> Result<Kept, Error> {
+        Arc::clone(self).into_kept()
+    }
+
+    #[inline]
+    pub fn into_kept(self: Arc<Self>) -> Result<Kept, Error> {
         let kept =
             self.life.keepers.fetch_update(SeqCst, SeqCst, |keepers| (keepers > 0).then_some(keepers + 1));
-        kept.map(|_| Kept(Arc::clone(self))).map_err(|_| Error::NoSuchObject)
+        kept.map(|_| Kept(self)).map_err(|_| Error::NoSuchObject)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -126,7 +136,7 @@ impl Object {
     pub fn delete(self: &Arc<Self>, flags: ObjectFlags) -> Result<(), Error> {
         let Ok(object) = self.keep() else { return Ok(()) };
         let mut record = self.record.lock();
-        if self.is_persistent {
+        if self.is_persistent() {
             let mut mounted = store::lock()?;
             mounted.store.delete(self.id, flags)?;
             mounted.follow(&object);
@@ -161,12 +171,13 @@ impl Object {
     fn end(self: &Arc<Self>) {
         self.let_go();
         // If its ID was taken, the object never got into the registry, and links that name the ID are another's.
-        if !self.is_persistent && REGISTRY.lock().get(&self.id).is_none_or(|object| object.key != self.key) {
+        if !self.is_persistent() && REGISTRY.lock().get(&self.id).is_none_or(|object| object.key != self.key)
+        {
             return;
         }
         crate::context::forget(self);
         sync::wake_object(self.key);
-        if !self.is_persistent {
+        if !self.is_persistent() {
             REGISTRY.lock().remove(&self.id);
         } else if let Ok(mut mounted) = store::lock() {
             mounted.collect(self.id);

@@ -30,6 +30,8 @@ pub(super) struct Memory {
     pub spans: RangeMap<Span>,
     /// The ranges that must keep their frames. See [`super::Pin`].
     pub pins: BTreeMap<Key, Range<u32>>,
+    /// Counts the times that the store may have given it other frames.
+    pub forgettings: u64,
     ended: bool,
 }
 
@@ -37,7 +39,7 @@ impl Memory {
     pub fn new(null_page: bool) -> Self {
         let mut spans = RangeMap::new(PAGES, Span { protection: Protection::all(), alias: None });
         spans.set(0..null_page.into(), Span { protection: Protection::empty(), alias: None });
-        Self { pages: PageMap::default(), spans, pins: BTreeMap::new(), ended: false }
+        Self { pages: PageMap::default(), spans, pins: BTreeMap::new(), forgettings: 0, ended: false }
     }
 
     pub fn is_pinned(&self, pages: &Range<u32>) -> bool {
@@ -183,11 +185,11 @@ impl Locked<'_> {
     fn load(&mut self, page: u32) -> Result<(), Cause> {
         match &mut self.alias {
             Some((Alias { link, .. }, target))
-                if link.target.is_persistent && self.own.pages.get(page).is_none() =>
+                if link.target.is_persistent() && self.own.pages.get(page).is_none() =>
             {
                 link.target.load_frame(target, link.page(page))
             }
-            None if self.object.is_persistent => self.object.load_frame(self.own, page),
+            None if self.object.is_persistent() => self.object.load_frame(self.own, page),
             _ => Ok(()),
         }
     }
@@ -195,10 +197,10 @@ impl Locked<'_> {
     /// Lets those of `pages`, around `page`, show their frames that can without waiting.
     pub fn load_around(&mut self, page: u32, pages: Range<u32>) -> Result<(), Cause> {
         match &mut self.alias {
-            Some((Alias { link, .. }, target)) if link.target.is_persistent => {
+            Some((Alias { link, .. }, target)) if link.target.is_persistent() => {
                 link.target.load_frames(target, link.page(page), link.pages(&pages))
             }
-            None if self.object.is_persistent => self.object.load_frames(self.own, page, pages),
+            None if self.object.is_persistent() => self.object.load_frames(self.own, page, pages),
             _ => Ok(()),
         }
     }
@@ -206,12 +208,13 @@ impl Locked<'_> {
     /// Gives `page` a frame that nothing else has.
     pub fn make_writable(&mut self, page: u32) -> Result<(), Cause> {
         let (object, memory, page, underneath) = self.written(page);
+        let _tier = object.cache.wish.prefer(page);
         let mut cursor = Cursor::new(&memory.pages, page);
         let fresh = match cursor.frame(page) {
             Some(frame) if cursor.is_sole(frame) => return Ok(()),
             _ if object.is_paged() => return object.open_page(memory, page),
             Some(shared) => shared.duplicate()?,
-            None if object.is_persistent => return object.fill_hole(memory, page),
+            None if object.is_persistent() => return object.fill_hole(memory, page),
             None if account::is_short() && object.outlasts_its_users() => return Err(Cause::OutOfMemory),
             None => underneath.map_or_else(Frame::zeroed, Frame::duplicate)?,
         };
@@ -282,6 +285,7 @@ impl Object {
         work: impl FnOnce(Locked<'_>, Range<u32>, Protection) -> Result<R, Cause>,
     ) -> Result<R, Cause> {
         let mut own = self.lock_memory().map_err(|_| Cause::NoSuchObject)?;
+        let _tier = self.cache.wish.prefer(page);
         let (run, span) = own.spans.at(page);
         if !span.protection.contains(needs) {
             return Err(Cause::RangeProtected);

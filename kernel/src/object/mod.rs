@@ -5,6 +5,7 @@
 
 mod alias;
 mod backing;
+mod convert;
 mod copy;
 mod cycles;
 mod draft;
@@ -13,6 +14,7 @@ mod lifetime;
 mod memory;
 mod paged;
 mod pin;
+mod place;
 mod ranges;
 mod reclaim;
 pub mod store;
@@ -23,12 +25,12 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use core::ops::{Bound, Range};
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use licorice_abi::{
     Error, Hold, Kind, MARK_COUNTS_OFFSET, Medium, OBJECT_SIZE, ObjectFlags, ObjectId, ObjectInfo, Ownership,
-    PAGE_SIZE, Protection, Settings,
+    PAGE_SIZE, Placement, Protection, Settings,
 };
 use zerocopy::IntoBytes;
 
@@ -37,6 +39,7 @@ pub use draft::Draft;
 pub use lifetime::{Kept, end_unkept};
 pub use memory::{Access, Page, pieces};
 pub use pin::Pin;
+pub use place::Move;
 pub use reclaim::{clean, make_room};
 pub use stored_pages::sync_all;
 
@@ -46,6 +49,7 @@ use crate::device::{self, Device};
 use crate::gate::Gate;
 use crate::lock::Lock;
 use crate::memory::admit;
+use crate::memory::tiers::Wish;
 use crate::thread::{Thread, sync};
 use crate::translation::{self, Cache};
 use crate::view::ViewState;
@@ -108,18 +112,21 @@ pub struct Object {
     pub id: ObjectId,
     pub key: Key,
     pub role: Role,
-    pub is_persistent: bool,
+    /// It changes only while no other thread is in the kernel, but for those that have let others run.
+    is_persistent: AtomicBool,
     pub cache: Arc<Cache>,
     pub links: Links,
     record: Lock<Record>,
     /// How many holds carry `MARK_0` and `MARK_1`. They change under the lock.
     marks: [AtomicU64; 2],
     marking: Lock<()>,
+    /// How many holds and aliases it has.
+    users: AtomicU32,
     life: lifetime::Life,
     ties: ties::Ties,
     memory: Lock<memory::Memory>,
     aliases: alias::Aliases,
-    _charge: Charge,
+    charge: Lock<Charge>,
 }
 
 static REGISTRY: Lock<BTreeMap<ObjectId, Arc<Object>>> = Lock::new(BTreeMap::new());
@@ -154,16 +161,19 @@ pub fn count() -> usize {
 
 impl Object {
     fn assemble(id: ObjectId, key: Key, record: Record, role: Role, charge: Charge) -> Kept {
+        let cache = Cache::new(key);
+        cache.wish.set_file(record.flags.contains(ObjectFlags::PUBLIC_WORDS));
         Kept::first(Self {
             id,
             key,
             role,
-            is_persistent: record.flags.contains(ObjectFlags::PERSISTENT),
-            cache: Cache::new(key),
+            is_persistent: record.flags.contains(ObjectFlags::PERSISTENT).into(),
+            cache,
+            users: AtomicU32::new(0),
             links: Links::default(),
             marks: Default::default(),
             marking: Lock::default(),
-            _charge: charge,
+            charge: Lock::new(charge),
             record: Lock::new(record),
             life: lifetime::Life::new(),
             ties: ties::Ties::default(),
@@ -175,20 +185,27 @@ impl Object {
     /// Creates a volatile object of zeros. It starts deleted, so that it ends with the result unless
     /// [`Kept::undelete`] or something else keeps it.
     pub fn create(record: Record, role: impl FnOnce(Key) -> Role) -> Result<Kept, Error> {
-        Self::create_as(None, record, role)
+        Self::create_as(None, Placement::empty(), record, role)
     }
 
-    /// Like [`Self::create`], with a chosen ID if there is one.
+    /// Like [`Self::create`], with a placement, and a chosen ID if there is one.
     pub fn create_as(
         id: Option<ObjectId>,
+        placement: Placement,
         mut record: Record,
         role: impl FnOnce(Key) -> Role,
     ) -> Result<Kept, Error> {
         admit()?;
         record.flags |= ObjectFlags::DELETED;
         let (key, charge) = (Key::new(), Charge::for_object()?);
+        let wish = Wish::default();
+        wish.set(placement, None);
+        wish.set_file(record.flags.contains(ObjectFlags::PUBLIC_WORDS));
+        let tier = wish.prefer(0);
         let object =
             Self::assemble(id.unwrap_or_else(crate::random::object_id), key, record, role(key), charge);
+        object.cache.wish.set(placement, None);
+        drop(tier);
         let mut registry = REGISTRY.lock();
         let is_stored = |id| store::lock().is_ok_and(|mounted| mounted.store.object(id).is_ok());
         if id.is_some_and(|id| registry.contains_key(&id) || is_stored(id)) {
@@ -201,6 +218,11 @@ impl Object {
             object.write(MARK_COUNTS_OFFSET, [0_u64; 2].as_bytes())?;
         }
         Ok(object)
+    }
+
+    #[inline(always)]
+    pub fn is_persistent(&self) -> bool {
+        self.is_persistent.load(Relaxed)
     }
 
     pub fn kind(&self) -> Kind {
@@ -236,7 +258,7 @@ impl Object {
     ) -> Result<(), Error> {
         let (_object, mut record) = (self.keep()?, self.record.lock());
         let new = Record { settings, ownership: assign(record.ownership)?, flags: record.flags };
-        if self.is_persistent {
+        if self.is_persistent() {
             store::lock()?.store.assign(self.id, settings, new.ownership)?;
         }
         let old = core::mem::replace(&mut *record, new);
@@ -263,9 +285,17 @@ impl Object {
         }
     }
 
+    fn count_users(&self, change: i32) {
+        let old = self.users.fetch_add(change.cast_unsigned(), Relaxed);
+        if self.cache.wish.is_file() && (old == 0 || old.wrapping_add_signed(change) == 0) {
+            crate::governor::note_change(self.id);
+        }
+    }
+
     /// Counts holds of one kind coming or going. Those who wait on a count hear of its first hold and its last, and of
     /// a holder that `has_ended`, which may have been about to wake them.
     pub fn count_marks(&self, hold: Hold, change: i64, has_ended: bool) {
+        self.count_users(change as i32);
         for (index, _) in
             [Hold::MARK_0, Hold::MARK_1].iter().enumerate().filter(|(_, mark)| hold.contains(**mark))
         {
@@ -283,7 +313,7 @@ impl Object {
     pub fn describe(&self) -> Result<ObjectInfo, Error> {
         let Record { ownership: Ownership { owner, group, group_rights, .. }, settings, flags } =
             self.record();
-        let (medium, stored_ties, resident_pages) = if self.is_persistent {
+        let (medium, stored_ties, resident_pages) = if self.is_persistent() {
             let stored = *store::lock()?.store.object(self.id)?;
             (store::medium(), stored.ties, stored.pages.into())
         } else {
@@ -298,6 +328,7 @@ impl Object {
             settings,
             ties: self.ties.count() + stored_ties,
             medium: medium as u32,
+            users: self.users.load(Relaxed),
             resident_pages,
             group,
             group_rights,

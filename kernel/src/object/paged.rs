@@ -46,7 +46,7 @@ fn show(memory: &mut Memory, disk: &mut Disk, page: u32, frame: u32) {
 impl Object {
     #[inline]
     pub fn is_paged(&self) -> bool {
-        self.is_persistent && pager::is_used()
+        self.is_persistent() && pager::is_used()
     }
 
     /// Puts `page` in the map, unless it is all zeros.

@@ -25,7 +25,7 @@ pub struct Pin {
 impl Pin {
     /// `thread` is the caller, which lets others run meanwhile.
     pub fn new(thread: &Thread, object: &Arc<Object>, pages: Range<u32>) -> Result<Self, Error> {
-        if object.is_persistent || !matches!(object.role, Role::Data) {
+        if object.is_persistent() || !matches!(object.role, Role::Data) {
             return Err(Error::WrongKind);
         } else if pages.len() > MAX_PIN_PAGES as usize {
             return Err(Error::LimitReached);

@@ -31,7 +31,7 @@ impl Object {
     /// The offset of the first page, from the one that holds `offset` on, that has a frame or is an alias.
     pub fn seek(&self, offset: u64) -> Result<Option<u64>, Error> {
         let (memory, first) = (self.lock_memory()?, (offset / PAGE_SIZE).min(PAGES.into()) as u32);
-        let own = if self.is_persistent { self.next_stored(first) } else { memory.pages.next_from(first) };
+        let own = if self.is_persistent() { self.next_stored(first) } else { memory.pages.next_from(first) };
         let alias = memory.spans.runs(first..own.unwrap_or(PAGES)).find(|(_, span)| span.alias.is_some());
         Ok(alias.map(|(run, _)| run.start).or(own).map(|page| u64::from(page) * PAGE_SIZE))
     }
@@ -64,7 +64,7 @@ impl Object {
 
     /// Gives each page the frame that a write to it would. `thread` is the caller, which lets others run meanwhile.
     pub fn allocate(&self, thread: &Thread, mut pages: Range<u32>) -> Result<(), Error> {
-        if self.is_persistent {
+        if self.is_persistent() {
             return self.allocate_stored(thread, pages);
         }
         pages.try_for_each(|page| {
@@ -79,7 +79,7 @@ impl Object {
     }
 
     fn drop_pages(&self, memory: &mut Memory, pages: Range<u32>) -> Result<(), Error> {
-        if self.is_persistent {
+        if self.is_persistent() {
             return self.discard_stored(memory, pages);
         } else if memory.is_pinned(&pages) {
             return Err(Error::Pinned);

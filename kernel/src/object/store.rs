@@ -10,7 +10,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use licorice_abi::{
-    Error, Inclusion, Kind, MARK_COUNTS_OFFSET, Medium, ObjectFlags, ObjectId, Ownership, SystemInfo,
+    Error, Inclusion, Kind, MARK_COUNTS_OFFSET, Medium, ObjectFlags, ObjectId, Ownership, Placement,
+    SystemInfo,
 };
 use licorice_logic::options::StoreUse;
 use licorice_store::{Device, Link, Refusal, Relation, Store, frame_address};
@@ -180,6 +181,7 @@ fn is_idle(object: &mut Arc<Object>) -> bool {
         // A view has holds and tables, and a context has tables. There are few of them, so they stay.
         matches!(object.role, Role::Data)
             && Arc::strong_count(&object.cache) == 1
+            && !object.cache.wish.placement().contains(Placement::PINNED)
             && object.links.are_all_stored()
             && object.life.is_kept_by_store()
             && object.ties.keeps_nothing()
@@ -231,10 +233,22 @@ impl Mounted {
         self.loaded.values()
     }
 
+    pub fn loaded_after(&self, id: ObjectId) -> Option<Arc<Object>> {
+        self.loaded
+            .range((Bound::Excluded(id), Bound::Unbounded))
+            .next()
+            .map(|(_, object)| Arc::clone(object))
+    }
+
     /// The loaded object and the page that have `frame`.
     pub fn user_of(&self, frame: u32) -> Option<(Arc<Object>, u32)> {
         let (id, page) = self.store.owner_of(frame)?;
         Some((Arc::clone(self.loaded.get(&id)?), page))
+    }
+
+    /// For an object that has just been stored.
+    pub fn adopt(&mut self, object: &Arc<Object>) {
+        self.loaded.insert(object.id, Arc::clone(object));
     }
 
     pub fn is_loaded(&self, id: ObjectId) -> bool {

@@ -78,7 +78,12 @@ impl Object {
 
     /// Must come before the store gives `pages` other frames.
     pub(super) fn forget_frames(&self, memory: &mut Memory, pages: Range<u32>) {
+        // It may have left the store while the caller let others run. The store then refuses what follows.
+        if !self.is_persistent() {
+            return;
+        }
         self.unmap_everywhere(pages.clone());
+        memory.forgettings += 1;
         memory.pages.clear(if self.is_paged() { pages } else { whole_leaves(&pages) });
     }
 
@@ -161,7 +166,7 @@ impl Object {
             let length = bytes.end.min(bytes_of(run).end) - bytes.start;
             let (object, first) =
                 alias.as_ref().map_or((self, page), |it| (&it.link.target, it.link.page(page)));
-            if object.is_persistent {
+            if object.is_persistent() {
                 let start = u64::from(first) * PAGE_SIZE + bytes.start % PAGE_SIZE;
                 object.advise_stored(thread, start..start + length, advice)?;
                 is_stored = true;

@@ -8,7 +8,7 @@ use licorice_store::cache::Presence;
 
 use super::Disk;
 use super::waiting::{Need, miss};
-use crate::memory::{Frame, pools};
+use crate::memory::{Frame, pools, tiers};
 
 /// So many tags are not for guesses, so that a thread that must wait seldom waits for those too.
 const KEPT_TAGS: usize = 4;
@@ -30,6 +30,11 @@ impl From<Shortage> for Cause {
     }
 }
 
+fn memory_for(is_ahead: bool) -> Option<Frame> {
+    let _tier = is_ahead.then(tiers::prefer_for_read_ahead);
+    (pools::spare_frames() > 0).then(Frame::unpaid)?.ok()
+}
+
 impl Disk {
     pub(super) fn free_tags(&self) -> usize {
         self.reads.iter().filter(|read| read.is_empty()).count()
@@ -46,6 +51,7 @@ impl Disk {
         mut others: impl Iterator<Item = u32>,
         kept: usize,
     ) -> Result<(), Shortage> {
+        let demanded = needed;
         loop {
             let kept = if needed.is_some() { 0 } else { kept };
             let mut next = |disk: &Self| {
@@ -55,7 +61,7 @@ impl Disk {
             let tag = self.reads.iter().position(Vec::is_empty).filter(|_| self.free_tags() > kept);
             let (tag, mut frame) = (tag.ok_or(Shortage::Tags)?, Some(first));
             while let Some(wanted) = frame
-                && let Some(page) = (pools::spare_frames() > 0).then(Frame::unpaid).and_then(Result::ok)
+                && let Some(page) = memory_for(Some(wanted) != demanded)
             {
                 self.cache.expect(wanted, tag as u8);
                 self.reads[tag].push((wanted, page));

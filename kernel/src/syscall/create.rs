@@ -2,9 +2,10 @@
 
 use alloc::sync::Arc;
 
-use licorice_abi::{CreateSpec, Error, Hold, Kind, ObjectFlags, ObjectId, Ownership, Protection};
+use licorice_abi::{CreateSpec, Error, Hold, Kind, ObjectFlags, ObjectId, Ownership, Placement, Protection};
 
 use super::objects::{check_ownership, check_payer, check_settings, copy_into, fill_draft};
+use super::tiers::check_placement;
 use super::{Result, flags, optional_hold, require, settle};
 use crate::account::{self, Account};
 use crate::caller::Caller;
@@ -27,7 +28,14 @@ pub fn create(
     let flags = flags!(ObjectFlags, spec.flags.bits(), ObjectFlags::all())?;
     let (hold, is_persistent) = (optional_hold(spec.hold)?, flags.contains(ObjectFlags::PERSISTENT));
     let may_have_parent = spec.kind == Kind::View as u32 && !is_persistent;
-    require(spec.reserved == 0 && (may_have_parent || spec.parent == ObjectId::NONE))?;
+    require(may_have_parent || spec.parent == ObjectId::NONE)?;
+    if check_placement(spec.placement)?.is_empty() {
+        spec.placement = caller.view().home().object.cache.wish.placement();
+        // A file outlasts its maker, and is then the policy's again.
+        if flags.contains(ObjectFlags::PUBLIC_WORDS) {
+            spec.placement -= Placement::PINNED;
+        }
+    }
     require(!is_persistent || !flags.contains(ObjectFlags::FIXED_RANGES))?;
     check_settings(spec.settings)?;
     require(spec.kind != Kind::Context as u32 || count == 0)?;
@@ -56,8 +64,9 @@ pub fn create(
     }
     let record = licorice_store::Record::new(&spec, ownership.owner)?.with(ownership);
     let draft = fill_draft(caller, Draft::new(flags)?, sources, count)?;
-    let stored_anchor = anchor.iter().find(|anchor| anchor.is_persistent).map(Object::keep).transpose()?;
+    let stored_anchor = anchor.iter().find(|anchor| anchor.is_persistent()).map(Object::keep).transpose()?;
     let object = draft.create(spec.id.some(), record, stored_anchor.as_ref())?;
+    object.cache.wish.set(spec.placement, None);
     if let (Ok(context), Some(account)) = (Context::of(&object), caller.context().account()) {
         context.set_account(Some(account));
     }
@@ -78,13 +87,15 @@ fn create_volatile(caller: &Caller<'_>, spec: &CreateSpec, ownership: Ownership)
     require(parent.is_none_or(View::is_home))?;
     let (id, record) = (spec.id.some(), Record { ownership, settings: spec.settings, flags: spec.flags });
     match Kind::from_number(spec.kind.into()) {
-        Some(Kind::Data) => Object::create_as(id, record, |_| Role::Data),
-        Some(Kind::View) => Object::create_as(id, record, |key| view::role(key, parent)),
+        Some(Kind::Data) => Object::create_as(id, spec.placement, record, |_| Role::Data),
+        Some(Kind::View) => Object::create_as(id, spec.placement, record, |key| view::role(key, parent)),
         Some(Kind::Context) => {
             // A context that a context with limits makes shares them.
             let id = id.unwrap_or_else(crate::random::object_id);
             let own = || if id.is_well_known() { Account::named(id) } else { Some(Account::new(id)) };
-            Object::create_as(Some(id), record, |_| context::role(caller.context().account().or_else(own)))
+            Object::create_as(Some(id), spec.placement, record, |_| {
+                context::role(caller.context().account().or_else(own))
+            })
         }
         _ => Err(Error::InvalidArgument),
     }

@@ -9,6 +9,7 @@ mod objects;
 mod sync;
 mod system;
 mod threads;
+mod tiers;
 mod views;
 
 use licorice_abi::{CALL_BASE, Call, Error, Hold, ObjectId, Protection, Registers};
@@ -56,9 +57,14 @@ fn optional_hold(given: Hold) -> Result<Option<Hold>> {
 
 #[inline(always)]
 pub fn dispatch(thread: &Thread, registers: &mut Registers) {
-    let outcome = match registers.rax == CALL_BASE + Call::ThreadSync as u64 {
-        true => sync::perform(thread, registers.rdi, registers.rsi, registers.rdx),
-        false => perform(thread, registers),
+    let Registers { rax: number, rdi: first, rsi: second, rdx: third, .. } = *registers;
+    let is = |call: Call| number == CALL_BASE + call as u64;
+    let outcome = match () {
+        () if is(Call::ThreadSync) => sync::perform(thread, first, second, third),
+        () if is(Call::Become) && third == 0 && thread.revisit(ObjectId { low: first, high: second }) => {
+            Ok(0)
+        }
+        () => perform(thread, registers),
     };
     registers.rax = outcome.unwrap_or_else(|error| (error as u64).wrapping_neg());
 }
@@ -146,6 +152,16 @@ fn perform(thread: &Thread, registers: &mut Registers) -> Result<u64> {
         Call::PagerAppoint => devices::appoint_pager(caller, id, other),
         Call::PagerMount => devices::mount(caller),
         Call::PagerServe => devices::serve(caller, first),
+        Call::SystemNodes => {
+            return objects::write_list(caller, first, second, crate::memory::pools::nodes().map(Ok));
+        }
+        Call::ObjectPlace => return tiers::place(caller, id, third),
+        Call::ObjectLocate => return tiers::locate(caller, id, third, fourth),
+        Call::ObjectSample => tiers::sample(caller, id, third, [fourth, fifth], sixth),
+        Call::ObjectConvert => tiers::convert(caller, id, third),
+        Call::TierGovern => tiers::govern(caller, first),
+        Call::TierPolicy => return caller.write_record(first, second, &crate::governor::policy()),
+        Call::TierChanges => return tiers::changes(caller, first, second),
         Call::PowerOff => system::power_off(caller),
         _ => Err(Error::NoSuchCall),
     }

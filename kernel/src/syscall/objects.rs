@@ -74,7 +74,7 @@ pub fn fill_draft(caller: &Caller<'_>, mut draft: Draft, sources: u64, count: u6
 pub fn copy(caller: &Caller<'_>, id: ObjectId, sources: u64, count: u64) -> Result<()> {
     let target = caller.find_writable(id)?;
     let check_target = || caller.again().find_writable(id).map(drop);
-    if !target.is_persistent {
+    if !target.is_persistent() {
         return each_source(caller, sources, count, |range, source| {
             check_target()?;
             target.copy_from(caller.thread, range.target_offset, source, range.source_offset, range.length)
@@ -94,7 +94,7 @@ pub fn tie(caller: &Caller<'_>, id: ObjectId, anchor: ObjectId) -> Result<()> {
 }
 
 fn settle_tie(caller: &Caller<'_>, object: &Object, anchor: &Object) -> Result<()> {
-    if anchor.is_persistent { settle(caller, object) } else { Ok(()) }
+    if anchor.is_persistent() { settle(caller, object) } else { Ok(()) }
 }
 
 /// Finds hidden objects too, which could otherwise never be let go.
@@ -171,7 +171,7 @@ pub fn check_payer(caller: &Caller<'_>, owner: ObjectId) -> Result<()> {
 pub fn update(caller: &Caller<'_>, id: ObjectId, settings: u64, wanted: Option<Ownership>) -> Result<()> {
     let settings = check_settings(caller.read(settings)?)?;
     let object = caller.find(id)?;
-    let is_stored_context = object.is_persistent && object.kind() == Kind::Context;
+    let is_stored_context = object.is_persistent() && object.kind() == Kind::Context;
     object.update(settings, |old| match caller.context().speaks_for(old.owner) {
         true => check_ownership(caller, old, wanted).and_then(|new| {
             if is_stored_context && new.owner != old.owner {

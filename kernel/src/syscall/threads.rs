@@ -60,6 +60,7 @@ pub fn control(caller: &Caller<'_>, operation: u64, argument: u64, room: u64) ->
                 calls: thread.calls.load(Relaxed),
                 faults: thread.faults.load(Relaxed),
                 run_time: thread.run_time.read(),
+                home: caller.view().home().object.id,
             };
             return caller.write_record(argument, room, &info);
         }

@@ -76,7 +76,7 @@ pub fn watch(caller: &Caller<'_>, view: ObjectId, word: u64, bits: u64) -> Resul
 pub fn enter(caller: &Caller<'_>, view: ObjectId, start: [u64; 3], registers: &mut Registers) -> Result<()> {
     let [entry, stack, argument] = start;
     let entry = UserAddress::new(entry).ok_or(Error::BadAddress)?;
-    caller.thread.enter_view(View::of(&caller.find_view(view)?)?)?;
+    caller.thread.enter_view(view, View::of(&caller.find_view(view)?)?)?;
     if entry != UserAddress::NULL {
         (registers.rip, registers.rsp, registers.rdi) = (entry.get(), stack, argument);
     }

@@ -30,7 +30,7 @@ use crate::lock::Lock;
 use crate::memory::UserAddress;
 use crate::object::{Kept, Object, Record, Role, end_unkept};
 use crate::translation::shootdown;
-use crate::view::{View, Watch};
+use crate::view::View;
 
 pub struct Thread {
     pub fiber: Fiber,
@@ -177,7 +177,7 @@ fn finish(thread: Arc<Thread>) {
     let Some(Placement { level, state, .. }) = thread.placement.lock().take() else { return };
     let Level { stay, context, attached, token: last_token, seat, .. } = level;
     let (token, status) = (thread.token, thread.status.get().copied().unwrap_or_default());
-    let state_object = Arc::clone(&state);
+    let (state_object, run_time) = (Arc::clone(&state), thread.run_time.read());
     // Another CPU may be just done with waking it.
     while Arc::strong_count(&thread) > 1 {
         shootdown::relax();
@@ -185,7 +185,7 @@ fn finish(thread: Arc<Thread>) {
     drop((thread, context, attached, state, seat));
     COUNT.fetch_sub(1, SeqCst);
     end_unkept();
-    let watches = stay.leave(token);
+    let watches = stay.leave(token, run_time);
     end_unkept();
     sync::announce(&state_object, THREAD_STATE_OFFSET + offset_of!(ThreadState, status) as u64, |_| status);
     sync::note_death(token);
@@ -193,7 +193,7 @@ fn finish(thread: Arc<Thread>) {
         sync::note_death(last_token);
     }
     sync::announce(&state_object, THREAD_STATE_OFFSET + offset_of!(ThreadState, exited) as u64, |_| 1);
-    watches.iter().flatten().for_each(Watch::fire);
+    watches.iter().flatten().for_each(|watch| watch.fire());
     // Until here, the thread pays for any page that the news of its end needs.
     account::set_paying(None);
     crate::loader::note_end(token);

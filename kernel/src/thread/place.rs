@@ -1,11 +1,11 @@
 //! Where a thread runs: its view, its active context, and the contexts that it may switch to.
 
 use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::SeqCst;
 
-use licorice_abi::{Error, STATUS_FAULTED, STATUS_KILLED};
+use licorice_abi::{Error, ObjectId, STATUS_FAULTED, STATUS_KILLED};
 
 use super::Thread;
 use super::visit::Suspended;
@@ -15,7 +15,10 @@ use crate::gate::Seat;
 use crate::memory::admit;
 use crate::object::{Kept, Key, Object};
 use crate::translation::{Roots, shootdown};
-use crate::view::{Stay, View, Watch};
+use crate::view::{Stay, View, leave};
+
+/// The most views that a thread can go back to quickly.
+const MAX_VISITED: usize = 256;
 
 /// All that a thread keeps alive.
 pub(super) struct Placement {
@@ -31,6 +34,8 @@ pub(super) struct Level {
     pub context: Kept,
     pub attached: BTreeMap<Key, Kept>,
     roots: Roots,
+    /// The views of its home that it has entered in this context, by the low halves of the IDs that it gave, each with the high half.
+    visited: BTreeMap<u64, (u64, Weak<Object>, Roots)>,
     payer: Arc<Payer>,
     pub token: u64,
     pub seat: Option<Seat>,
@@ -47,7 +52,7 @@ impl Level {
         let roots = view.space().roots(context.key)?;
         let attached = BTreeMap::from([(context.key, context.clone())]);
         let payer = payer(view, &context);
-        Ok(Self { stay, context, attached, roots, payer, token, seat: None })
+        Ok(Self { stay, context, attached, roots, visited: BTreeMap::new(), payer, token, seat: None })
     }
 }
 
@@ -79,16 +84,38 @@ impl Thread {
         });
     }
 
-    pub fn enter_view(&self, view: View<'_>) -> Result<(), Error> {
+    /// Goes back to a view of its home that [`Self::enter_view`] has entered by this ID, and says whether it did. Such views
+    /// share their holds and their payer, so little changes.
+    #[inline(never)]
+    pub fn revisit(&self, id: ObjectId) -> bool {
+        let run_time = self.run_time.read();
+        let old = self.with_level(|level| {
+            let (_, view, roots) = level.visited.get(&id.low).filter(|visit| visit.0 == id.high)?;
+            let old = level.stay.move_to(view.upgrade()?.into_kept().ok()?, self, run_time);
+            level.roots = *roots;
+            shootdown::activate(Some((level.stay.view().space(), level.roots)));
+            Some((old, level.stay.depth))
+        });
+        old.map(|(view, depth)| leave(view, (self.token, depth), run_time).inspect(|it| it.fire())).is_some()
+    }
+
+    pub fn enter_view(&self, id: ObjectId, view: View<'_>) -> Result<(), Error> {
         let stay = Stay::new(view, self.depth())?;
         let roots = view.space().roots(self.whereabouts().1.key)?;
         stay.enter(self);
+        let has_memory = admit().is_ok();
         let old = self.with_level(|level| {
+            if level.visited.len() == MAX_VISITED
+                || level.stay.view().home().object.key != view.home().object.key
+            {
+                level.visited.clear();
+            }
+            has_memory.then(|| level.visited.insert(id.low, (id.high, Arc::downgrade(view.object), roots)));
             (level.roots, level.payer) = (roots, payer(view, &level.context));
             core::mem::replace(&mut level.stay, stay)
         });
         self.activate();
-        old.leave(self.token).iter().flatten().for_each(Watch::fire);
+        old.leave(self.token, self.run_time.read()).iter().flatten().for_each(|watch| watch.fire());
         Ok(())
     }
 
@@ -118,6 +145,7 @@ impl Thread {
         self.with_level(|level| {
             let context = level.attached.get(&context.key).ok_or(Error::Denied)?;
             level.roots = level.stay.view().space().roots(context.key)?;
+            level.visited.clear();
             (level.context, level.payer) = (context.clone(), payer(level.stay.view(), context));
             Ok::<(), Error>(())
         })?;

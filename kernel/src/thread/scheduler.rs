@@ -285,6 +285,11 @@ pub fn idle_times() -> impl Iterator<Item = u64> {
     IDLE_TIMES[..cpu::count()].iter().map(Stopwatch::read)
 }
 
+/// Whether this CPU has no thread.
+pub fn is_idle() -> bool {
+    IDLE_TIMES[cpu::index()].is_running()
+}
+
 pub fn is_awake(thread: &Thread) -> bool {
     !matches!(*thread.turn.wakefulness.lock(), Wakefulness::Parked(_))
 }

@@ -22,6 +22,10 @@ impl Stopwatch {
         self.0.store(self.0.load(Relaxed).wrapping_add(clock::now() << 1) & !1, Release);
     }
 
+    pub fn is_running(&self) -> bool {
+        self.0.load(Relaxed) & 1 == 1
+    }
+
     /// In nanoseconds.
     pub fn read(&self) -> u64 {
         loop {

@@ -16,7 +16,7 @@ use crate::caller::Caller;
 use crate::gate::Seat;
 use crate::memory::{UserAddress, admit};
 use crate::object::Object;
-use crate::view::{View, Watch};
+use crate::view::View;
 
 /// A level that waits for a gate to return.
 pub(super) struct Suspended {
@@ -118,13 +118,13 @@ impl Thread {
     fn end_level(&self, Level { stay, token, context, attached, seat, .. }: Level) {
         let depth = stay.depth;
         drop((context, attached));
-        let watches = stay.leave(self.token);
+        let watches = stay.leave(self.token, self.run_time.read());
         // Nobody can find the level any more, so its number starts afresh.
         self.doomed.fetch_and(!(1 << depth), SeqCst);
         crate::object::end_unkept();
         sync::note_death(token);
         drop(seat);
-        watches.iter().flatten().for_each(Watch::fire);
+        watches.iter().flatten().for_each(|watch| watch.fire());
     }
 
     /// Carries out what other threads have asked for. It comes before every return to user mode, and says whether

@@ -15,7 +15,9 @@ use licorice_logic::page_map::overlap;
 
 use super::table::{ENTRIES as TABLE_PAGES, Table};
 use super::{Space, shootdown};
+use crate::arch::vmx;
 use crate::lock::Lock;
+use crate::memory::tiers::Wish;
 use crate::memory::{Entry, Format, OutOfMemory, Physical, Words};
 use crate::object::Key;
 
@@ -26,6 +28,7 @@ pub struct Epoch(u64);
 pub struct Cache {
     pub(super) key: Key,
     epoch: AtomicU64,
+    pub wish: Wish,
     state: Lock<State>,
 }
 
@@ -35,6 +38,10 @@ struct State {
     users: BTreeMap<(Key, u32), Arc<Space>>,
     /// There while there are users.
     subtree: Option<Subtree>,
+    /// Whether it has been sampled. Until then entries are marked as accessed from the start, which saves the MMU a write.
+    is_sampled: bool,
+    /// Whether accessed bits have been lost with the subtree since the last sample.
+    is_partial: bool,
 }
 
 pub(super) struct Subtree {
@@ -51,14 +58,19 @@ pub struct Filler<'a> {
     /// An entry that lacks only its frame.
     blank: Entry,
     format: Format,
+    is_sampled: bool,
 }
 
 impl Filler<'_> {
     /// A page that is mapped already must keep its frame and lose no right.
     #[inline(always)]
     pub fn map(self, page: u32, frame: Physical, may_write: bool) {
-        let entry = if may_write { self.blank } else { self.blank.read_only() };
-        entry.at(frame).write(self.words, (page % TABLE_PAGES) as usize);
+        let (mut entry, index) =
+            (if may_write { self.blank } else { self.blank.read_only() }, (page % TABLE_PAGES) as usize);
+        if self.is_sampled {
+            entry = self.format.accessed_if(entry, self.format.is_accessed(Entry::of(self.words, index)));
+        }
+        entry.at(frame).write(self.words, index);
     }
 
     pub fn map_registers(self, page: u32, registers: Physical, protection: Protection) {
@@ -66,9 +78,14 @@ impl Filler<'_> {
     }
 }
 
+/// When this returns, no CPU has an old entry of the subtree that has these users.
+fn enforce(users: &BTreeMap<(Key, u32), Arc<Space>>) {
+    shootdown::flush_both_levels(|| users.values().fold(0, |cpus, space| cpus | space.cpus.load(SeqCst)));
+}
+
 impl Cache {
     pub fn new(key: Key) -> Arc<Self> {
-        Arc::new(Self { key, epoch: AtomicU64::new(0), state: Lock::default() })
+        Arc::new(Self { key, epoch: AtomicU64::new(0), wish: Wish::default(), state: Lock::default() })
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -84,7 +101,7 @@ impl Cache {
     }
 
     pub(super) fn add_user(&self, space: &Arc<Space>, slot: u32, format: Format) -> Result<(), OutOfMemory> {
-        let mut state = self.state.lock();
+        let (mut state, _tier) = (self.state.lock(), self.wish.prefer(0));
         if state.subtree.is_none() {
             let directory = Table::new()?;
             directory.set_label(self.key.get());
@@ -98,7 +115,8 @@ impl Cache {
     pub(super) fn remove_user(&self, user: (Key, u32)) -> Option<Subtree> {
         let mut state = self.state.lock();
         state.users.remove(&user);
-        state.users.is_empty().then(|| core::mem::take(&mut *state).subtree)?
+        let after = State { is_sampled: state.is_sampled, is_partial: true, ..State::default() };
+        state.users.is_empty().then(|| core::mem::replace(&mut *state, after).subtree)?
     }
 
     pub(super) fn first_user(&self, views: Range<Key>) -> Option<(Arc<Space>, u32)> {
@@ -132,6 +150,7 @@ impl Cache {
         work: impl FnOnce(Filler<'_>),
     ) -> Result<(), OutOfMemory> {
         let mut state = self.state.lock();
+        let is_sampled = state.is_sampled;
         let Some(Subtree { format, directory, tables }) = &mut state.subtree else { return Ok(()) };
         let number = page / TABLE_PAGES;
         let table = match tables.entry(number) {
@@ -145,9 +164,57 @@ impl Cache {
                 .for_each(|index| Entry::load(table, index).read_only().store(table, index));
         }
         let blank = format.page(Physical(0), protection, MemoryType::WRITE_BACK).borrowed_if(are_borrowed);
-        work(Filler { words: table.words(), blank, format: *format });
+        work(Filler { words: table.words(), blank, format: *format, is_sampled });
         format.link(table.address(), Protection::all()).store(directory, number as usize);
         Ok(())
+    }
+
+    /// Visits the frame of each of the subtree's tables.
+    pub fn each_table(&self, mut visit: impl FnMut(Physical)) {
+        if let Some(Subtree { directory, tables, .. }) = &self.state.lock().subtree {
+            tables.values().chain([directory]).for_each(|table| visit(table.address()));
+        }
+    }
+
+    /// Visits those of `pages` that have been used since the last sample, or if it `is_coarse` one for each table. Returns
+    /// whether others may have been. A CPU without accessed bits has the pages unmapped instead, and all that a fault has
+    /// mapped since then count.
+    pub fn sample(&self, pages: Range<u32>, is_coarse: bool, mut visit: impl FnMut(u32)) -> bool {
+        let mut state = self.state.lock();
+        let is_partial = core::mem::take(&mut state.is_partial);
+        state.is_sampled = true;
+        let State { users, subtree: Some(Subtree { format, directory, tables }), .. } = &*state else {
+            return is_partial;
+        };
+        let (has_bits, mut changed) = (*format == Format::Paging || vmx::has_accessed_bits(), false);
+        let mut take = |table: &Table, index: u32, clears: bool| {
+            let entry = Entry::load(table, index as usize);
+            let is_used = if has_bits { format.is_accessed(entry) } else { entry.is_present() };
+            if is_used && clears && has_bits {
+                format.accessed_if(entry, false).store(table, index as usize);
+                changed = true;
+            }
+            is_used
+        };
+        for (&number, table) in
+            tables.range(pages.start / TABLE_PAGES..pages.end.max(pages.start).div_ceil(TABLE_PAGES))
+        {
+            let part = overlap(&pages, &(number * TABLE_PAGES..(number + 1) * TABLE_PAGES));
+            match take(directory, number, is_coarse || part.len() == TABLE_PAGES as usize) {
+                true if is_coarse => visit(part.start),
+                true => part.filter(|page| take(table, page % TABLE_PAGES, true)).for_each(&mut visit),
+                false => {}
+            }
+        }
+        // A CPU sets the bit only when it loads the entry.
+        if changed {
+            enforce(users);
+        }
+        drop(state);
+        if !has_bits {
+            self.unmap(pages);
+        }
+        is_partial
     }
 
     /// When this returns, no CPU can reach the frames that `pages` had.
@@ -163,7 +230,9 @@ impl Cache {
     /// Applies `change` to whole tables where it can, and to single pages at the ends.
     fn restrict(&self, pages: Range<u32>, change: impl Fn(Entry) -> Entry) {
         let mut state = self.state.lock();
-        let State { users, subtree: Some(Subtree { directory, tables, .. }) } = &mut *state else { return };
+        let State { users, subtree: Some(Subtree { directory, tables, .. }), .. } = &mut *state else {
+            return;
+        };
         let mut changed = false;
         let mut apply = |table: &Table, index: u32| {
             let old = Entry::load(table, index as usize);
@@ -178,9 +247,7 @@ impl Cache {
             }
         }
         if changed {
-            shootdown::flush_both_levels(|| {
-                users.values().fold(0, |cpus, space| cpus | space.cpus.load(SeqCst))
-            });
+            enforce(users);
             let unlinked =
                 |number: &u32, _: &mut Table| !Entry::load(directory, *number as usize).is_present();
             tables.extract_if(numbers, unlinked).for_each(drop);

@@ -14,7 +14,7 @@ pub struct Table(Frame);
 
 impl Table {
     pub fn new() -> Result<Self, OutOfMemory> {
-        let frame = Frame::zeroed()?;
+        let frame = Frame::for_table()?;
         COUNT.fetch_add(1, Relaxed);
         Ok(Self(frame))
     }

@@ -15,7 +15,7 @@ use core::ops::Range;
 
 use licorice_abi::Error;
 
-pub use residents::{Stay, Watch};
+pub use residents::{Stay, Watch, leave};
 
 use crate::account::Usage;
 use crate::lock::{Guard, Lock};
@@ -64,6 +64,7 @@ pub fn role(key: Key, parent: Option<View<'_>>) -> Role {
 pub fn end(object: &Arc<Object>) {
     let Ok(view) = View::of(object) else { return };
     view.forget_watch();
+    crate::governor::forget_view(object.key);
     view.state.space.end();
     let mut home = view.lock();
     if view.is_home() {

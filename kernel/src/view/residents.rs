@@ -13,15 +13,19 @@ use crate::object::{Kept, Object};
 use crate::thread::stopwatch::Stopwatch;
 use crate::thread::{Thread, scheduler, sync};
 
+/// A thread's token, and its depth in gates.
+type Place = (u64, u32);
+
 #[derive(Default)]
 pub(super) struct Residents {
-    /// By token and by depth in gates.
-    threads: BTreeMap<(u64, u32), Resident>,
+    /// One that came to an empty view, and so needed no heap.
+    first: Option<(Place, Resident)>,
+    others: BTreeMap<Place, Resident>,
     /// How long those that have left ran here.
     past_run_time: u64,
     /// How often the view's gates have been closed.
     generation: u64,
-    watch: Option<Watch>,
+    watch: Option<Arc<Watch>>,
 }
 
 struct Resident {
@@ -33,14 +37,7 @@ struct Resident {
     earlier_run_time: u64,
 }
 
-impl Resident {
-    fn time_here(&self) -> u64 {
-        self.run_time.read().saturating_sub(self.earlier_run_time)
-    }
-}
-
 /// Bits to set in a word when the last thread has left a view.
-#[derive(Clone)]
 pub struct Watch {
     pub object: Arc<Object>,
     pub offset: u64,
@@ -74,40 +71,59 @@ impl Stay {
     }
 
     pub fn enter(&self, thread: &Thread) {
-        let new = || Resident {
-            thread: thread.weak(),
-            stays: 0,
-            run_time: Arc::clone(&thread.run_time),
-            earlier_run_time: thread.run_time.read(),
-        };
-        for view in [self.view(), self.view().home()] {
-            view.state
-                .residents
-                .lock()
-                .threads
-                .entry((thread.token, self.depth))
-                .or_insert_with(new)
-                .stays += 1;
-        }
+        let run_time = thread.run_time.read();
+        self.views.iter().for_each(|view| enter(view, thread, self.depth, run_time));
     }
 
-    /// Returns the watches to fire. A view stops being kept in the same step in which it is left, so that it is
-    /// never seen empty while this thread still keeps it.
-    pub fn leave(self, token: u64) -> [Option<Watch>; 2] {
-        let place = (token, self.depth);
-        self.views.map(|kept| {
-            let object = Arc::clone(&kept);
-            let mut residents = View::of(&object).ok()?.state.residents.lock();
-            drop(kept);
-            let resident = residents.threads.get_mut(&place)?;
-            resident.stays -= 1;
-            if resident.stays == 0 {
-                residents.past_run_time += resident.time_here();
-                residents.threads.remove(&place);
-            }
-            residents.watch.clone().filter(|_| residents.threads.is_empty())
-        })
+    /// Enters another view of the same home. The one that it returns must be given to [`leave`].
+    #[inline]
+    pub fn move_to(&mut self, view: Kept, thread: &Thread, run_time: u64) -> Kept {
+        enter(&view, thread, self.depth, run_time);
+        core::mem::replace(&mut self.views[0], view)
     }
+
+    /// Returns the watches to fire.
+    pub fn leave(self, token: u64, run_time: u64) -> [Option<Arc<Watch>>; 2] {
+        self.views.map(|view| leave(view, (token, self.depth), run_time))
+    }
+}
+
+/// `run_time` is the thread's.
+#[inline(always)]
+fn enter(view: &Kept, thread: &Thread, depth: u32, run_time: u64) {
+    let new = || Resident {
+        thread: thread.weak(),
+        stays: 0,
+        run_time: Arc::clone(&thread.run_time),
+        earlier_run_time: run_time,
+    };
+    let (view, place) = (View::of(view).expect("a stay is in a view"), (thread.token, depth));
+    let Residents { first, others, .. } = &mut *view.state.residents.lock();
+    let resident = match first {
+        Some((own, resident)) if *own == place => resident,
+        None if others.is_empty() => &mut first.insert((place, new())).1,
+        _ => others.entry(place).or_insert_with(new),
+    };
+    resident.stays += 1;
+}
+
+/// Returns the watch to fire. A view stops being kept in the same step in which it is left,
+/// so that it is never seen empty while this thread still keeps it.
+#[inline(always)]
+pub fn leave(view: Kept, place: Place, run_time: u64) -> Option<Arc<Watch>> {
+    let object = Arc::clone(&view);
+    let residents = &mut *View::of(&object).ok()?.state.residents.lock();
+    drop(view);
+    let (resident, is_first) = match &mut residents.first {
+        Some((own, resident)) if *own == place => (resident, true),
+        _ => (residents.others.get_mut(&place)?, false),
+    };
+    resident.stays -= 1;
+    if resident.stays == 0 {
+        residents.past_run_time += run_time.saturating_sub(resident.earlier_run_time);
+        if is_first { residents.first = None } else { drop(residents.others.remove(&place)) }
+    }
+    residents.watch.as_ref().filter(|_| residents.all().next().is_none()).cloned()
 }
 
 impl View<'_> {
@@ -115,7 +131,7 @@ impl View<'_> {
     pub fn watch(self, watch: Watch) -> Result<(), Error> {
         match &mut self.state.residents.lock().watch {
             Some(_) => return Err(Error::LimitReached),
-            place => *place = Some(watch),
+            place => *place = Some(Arc::new(watch)),
         }
         Ok(())
     }
@@ -128,10 +144,10 @@ impl View<'_> {
     /// Fills in the part of a record that only a view has.
     pub fn describe(self, info: &mut ObjectInfo) {
         let residents = self.state.residents.lock();
-        (info.threads, info.run_time) = (residents.threads.len() as u32, residents.past_run_time);
+        (info.threads, info.run_time) = (residents.all().count() as u32, residents.past_run_time);
         info.used_frames = self.usage().frames();
-        for resident in residents.threads.values() {
-            info.run_time += resident.time_here();
+        for (_, resident) in residents.all() {
+            info.run_time += resident.run_time.read().saturating_sub(resident.earlier_run_time);
             info.awake_threads +=
                 u32::from(resident.thread.upgrade().is_some_and(|it| scheduler::is_awake(&it)));
         }
@@ -156,8 +172,12 @@ impl View<'_> {
 }
 
 impl Residents {
+    fn all(&self) -> impl Iterator<Item = (&Place, &Resident)> {
+        self.first.iter().map(|(place, resident)| (place, resident)).chain(&self.others)
+    }
+
     fn each(&self, mut visit: impl FnMut(&Thread, u32)) {
-        for (&(_, depth), Resident { thread, .. }) in &self.threads {
+        for (&(_, depth), Resident { thread, .. }) in self.all() {
             thread.upgrade().inspect(|thread| visit(thread, depth));
         }
     }

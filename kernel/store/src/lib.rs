@@ -37,7 +37,7 @@ pub use links::{Link, Relation};
 pub use mount::{MAX_SIZE, MIN_SIZE};
 pub use refusal::{Damage, Refusal};
 pub use slot::Record;
-pub use superblock::VERSION;
+pub use superblock::{VERSION, claimed_frames};
 
 use licorice_abi::{OBJECT_SIZE, PAGE_SIZE};
 

@@ -44,6 +44,15 @@ pub fn size_word(frames: u32) -> u64 {
     seal(frames.into(), 0)
 }
 
+/// How many frames a store may have whose first words these are. With none, they are not a store's.
+pub fn claimed_frames(word: impl Fn(usize) -> u64) -> u64 {
+    if word(0) == MAGIC {
+        unseal(word(SIZE_ADDRESS as usize / 8), 0).filter(|&it| it > 0).unwrap_or(u64::MAX)
+    } else {
+        0
+    }
+}
+
 /// The commit word for a change with so many items in the journal, or for no change.
 pub fn commit_word(items: Option<usize>) -> u64 {
     seal(items.map_or(1, |items| 2 + items as u64), 1)

@@ -3,7 +3,7 @@
 //! Every mapping is under a hold, so neither a delete nor a change of rights can make a reference fault.
 
 use licorice_abi::{
-    CopyRange, CreateSpec, Error as Refusal, Hold, Kind, Medium, ObjectFlags, ObjectId, PAGE_SIZE,
+    CopyRange, CreateSpec, Error as Refusal, Hold, Kind, Medium, ObjectFlags, ObjectId, PAGE_SIZE, Placement,
     Protection, RangeOperation, RangeSpec, Settings,
 };
 
@@ -23,7 +23,12 @@ pub(crate) struct Mapped {
 
 impl Mapped {
     /// Creates an object of zeros, but for what `sources` copies in.
-    pub fn create(flags: ObjectFlags, default_rights: Protection, sources: &[CopyRange]) -> Result<Self> {
+    pub fn create(
+        flags: ObjectFlags,
+        default_rights: Protection,
+        placement: Placement,
+        sources: &[CopyRange],
+    ) -> Result<Self> {
         let spec = CreateSpec {
             flags: flags | ObjectFlags::NULL_PAGE,
             settings: Settings {
@@ -32,6 +37,7 @@ impl Mapped {
                 ..Settings::default()
             },
             hold: Hold::keeping(Protection::READ_WRITE),
+            placement,
             ..CreateSpec::default()
         };
         let id = sys::object_create(&spec, sources)?;

@@ -5,7 +5,7 @@
 
 use core::ptr::with_exposed_provenance_mut;
 
-use licorice_abi::{CopyRange, ObjectFlags, PAGE_SIZE, Protection};
+use licorice_abi::{CopyRange, ObjectFlags, PAGE_SIZE, Placement, Protection};
 
 use super::backend::{self, Mapped};
 use super::layout::{BASE_OFFSET, DATA_END, TOP_PAGE};
@@ -22,6 +22,7 @@ pub struct Builder {
     persistent: bool,
     until_deleted: bool,
     default_rights: Protection,
+    placement: Placement,
 }
 
 impl Builder {
@@ -43,6 +44,11 @@ impl Builder {
     /// Gives every security context these rights.
     pub fn default_rights(self, default_rights: Protection) -> Self {
         Self { default_rights, ..self }
+    }
+
+    /// Its frames come from that [tier](crate::tier). For a persistent object, that is where a disk's pages are cached.
+    pub fn placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
     }
 
     /// Creates the object, with `base` as its base.
@@ -80,7 +86,7 @@ impl Builder {
             true => (ObjectFlags::DELETED, Protection::empty()),
             false => (lifetime, self.default_rights),
         };
-        let draft = Mapped::create(flags, rights, &[])?;
+        let draft = Mapped::create(flags, rights, self.placement, &[])?;
         fill(with_exposed_provenance_mut(draft.region().address(BASE_OFFSET)));
         base.write(draft.region());
         if !self.persistent {
@@ -93,7 +99,12 @@ impl Builder {
             target_offset: span.start,
             length: span.length(),
         });
-        let object = Mapped::create(ObjectFlags::PERSISTENT | lifetime, self.default_rights, &sources)?;
+        let object = Mapped::create(
+            ObjectFlags::PERSISTENT | lifetime,
+            self.default_rights,
+            self.placement,
+            &sources,
+        )?;
         let id = object.mapping.id();
         backend::back(id, pages).inspect_err(|_| _ = backend::delete(id))?;
         Pin::plant(object).map(Object::owning)

@@ -59,6 +59,15 @@ impl<T: BaseType> Object<T> {
         unsafe { &*self.as_ptr() }
     }
 
+    /// Makes it persistent or volatile, with the same ID and bytes, and opens it again. Only its owner may. A persistent object
+    /// must have no name in the store, and no other tie there.
+    ///
+    /// Other handles go on working, but their transactions are durable only once they too have been opened again.
+    pub fn set_persistent(self, is_persistent: bool) -> Result<Self> {
+        sys::object_convert(self.id(), is_persistent)?;
+        Self::open(self.id(), sys::object_stat(self.id())?.caller_rights & Protection::READ_WRITE)
+    }
+
     /// Takes an object whose description was checked against `T`'s.
     pub(super) fn assume(object: Object<Untyped>) -> Self {
         Self::owning(object.pin)

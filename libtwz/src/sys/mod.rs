@@ -25,9 +25,11 @@ macro_rules! divert {
 
 mod context;
 mod device;
+mod tier;
 
 pub use context::*;
 pub use device::*;
+pub use tier::*;
 
 /// The result of a kernel call.
 pub type Result<T> = core::result::Result<T, Error>;

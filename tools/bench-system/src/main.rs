@@ -7,6 +7,7 @@ mod native;
 mod parallel;
 mod programs;
 mod scale;
+mod spaces;
 mod system;
 
 use std::env;
@@ -20,9 +21,10 @@ fn main() -> ExitCode {
         Some("compare") => [calls::ROWS, native::ROWS, programs::ROWS].concat(),
         Some("disk") => disk::ROWS.into(),
         Some("scale") => scale::ROWS.into(),
+        Some("spaces") => spaces::ROWS.into(),
         Some("parallel") => parallel::ROWS.into(),
         _ => {
-            eprintln!("usage: bench-system compare|disk|scale|parallel [TEXT]");
+            eprintln!("usage: bench-system compare|disk|scale|spaces|parallel [TEXT]");
             return ExitCode::from(2);
         }
     };

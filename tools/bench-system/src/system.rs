@@ -120,6 +120,10 @@ impl Memory {
         check(start as isize).map(|_| Self(start.cast(), length))
     }
 
+    pub fn start(&self) -> *mut u8 {
+        self.0
+    }
+
     /// Stores to each page.
     pub fn touch(&self) {
         // SAFETY: the bytes are in the mapping, to which there is no reference.

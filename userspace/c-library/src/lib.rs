@@ -2,3 +2,4 @@
 
 extern crate libtwz_c;
 extern crate nibble_c;
+extern crate spacejmp_c;

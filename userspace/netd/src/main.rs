@@ -3,8 +3,10 @@
 //! Programs call its gate, so most of its work is done on their threads. Of its own two, one serves the card and the timers,
 //! and the other waits for sockets to be closed. One lock covers the stack, and nothing waits while it has that.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod buffers;
 mod card;
 mod lease;
 mod object;

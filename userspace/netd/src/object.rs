@@ -12,6 +12,8 @@ use twix_shared::internet::{Body, FLAGS, SERVICE_HOLD};
 use twix_shared::node::{BODY_OFFSET, Header};
 use twix_shared::{Errno, Result};
 
+use crate::buffers::Buffers;
+
 pub struct Shared(Mapping);
 
 impl Shared {
@@ -39,6 +41,12 @@ impl Shared {
 }
 
 impl Object for Shared {
+    type Buffers = Buffers;
+
+    fn adopt(&self, buffers: &Buffers) {
+        buffers.tie_to(self.0.id());
+    }
+
     fn body(&self) -> &Body {
         self.0.at(BODY_OFFSET)
     }

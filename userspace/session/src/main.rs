@@ -22,7 +22,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::{self, Command, ExitCode};
+use std::process::{self, Command, ExitCode, Stdio};
 use std::{env, fmt};
 
 use hostlink::{HOME, JOB_PATH, Job, WindowSize};
@@ -34,6 +34,7 @@ use crate::sys::Signals;
 /// The port that carries the kernel's log.
 const CONSOLE: &str = "/dev/ttyS0";
 const HOST_PORT: &str = "/dev/ttyS1";
+const TIER_SERVICE: &str = "/sbin/tierd";
 const LOG_SERVICE: &str = "/sbin/logd";
 /// The job's status when the fault is ours and not the command's.
 const FAILED: u8 = 125;
@@ -70,6 +71,11 @@ fn boot() -> io::Result<()> {
         && error.kind() != ErrorKind::NotFound
     {
         log(format_args!("cannot start {LOG_SERVICE}: {error}"));
+    }
+    if libtwz::tier::count() > 1
+        && let Err(error) = Command::new(TIER_SERVICE).arg("kloc").stdout(Stdio::null()).spawn()
+    {
+        log(format_args!("cannot start {TIER_SERVICE}: {error}"));
     }
     env::set_current_dir(HOME).map_err(about(HOME))?;
     let notice = network::post_notice();

@@ -1,5 +1,6 @@
 //! `twz`: shows the system and its log, works on objects, and shows and edits rights and contexts.
 
+mod advise;
 mod context;
 mod devices;
 mod dump;
@@ -11,6 +12,7 @@ mod log;
 mod manage;
 mod rights;
 mod target;
+mod tiers;
 mod trace;
 mod transfer;
 mod who;
@@ -43,6 +45,12 @@ Usage: twz COMMAND [ARGUMENT...]
   receive PATH                   import one bundle from standard input, and read no further
   sweep [CONTEXT]                delete the volatile objects with no name that you, or CONTEXT, left behind
 
+  convert OBJECT KIND            make it `persistent` or `volatile`, with the same ID
+  tiers [OBJECT...]              show the tiers of memory, what is in each, and how hot it is
+  tiers move OBJECT TIER         move it to a TIER: fast, slow or a number; `pin` also keeps it there, and `unpin` ends that
+  tiers policy NAME              kloc, kloc-still, migration, nimble, greedy or slow
+  advise [OPTION...] -- COMMAND  profile it in three runs, and find its cheapest mix of fast and slow memory:
+      --prices FILE  --misses FILE  --cache SIZE  --threshold PERCENT  --save FILE  --profile FILE  --apply  --slow PERCENT
   rights OBJECT [CONTEXT]        show who may do what with it, or what CONTEXT may
   set OBJECT KEY=VALUE...        change owner=CONTEXT, group=CONTEXT|none, or the RIGHTS of u=, g= or o=
   grant OBJECT CONTEXT RIGHTS    give CONTEXT rights beyond those of owner, group or others
@@ -65,6 +73,12 @@ fn main() -> ExitCode {
         && rest.first().is_none_or(|word| word != "--help" && word != "-h")
     {
         return trace::run(rest).unwrap_or_else(Failure::report);
+    }
+    if let [command, rest @ ..] = &arguments[..]
+        && command == "advise"
+        && rest.first().is_none_or(|word| word != "--help" && word != "-h")
+    {
+        return advise::run(rest).unwrap_or_else(Failure::report);
     }
     let mut out = BufWriter::new(io::stdout().lock());
     let outcome = run(&mut out, &arguments);
@@ -110,6 +124,8 @@ fn run(out: &mut dyn Write, arguments: &[OsString]) -> Result {
         ("set", [object, changes @ ..], _) if !changes.is_empty() => rights::set(object, changes),
         ("grant", [object, context, letters], _) => rights::grant(object, context, letters),
         ("revoke", [object, context], _) => rights::revoke(object, context),
+        ("tiers", ..) => tiers::run(out, rest),
+        ("convert", [object, kind], _) => tiers::convert(object, kind),
         ("context", ..) => context::run(out, rest),
         _ if HELP.lines().any(|line| {
             line.strip_prefix("  ").and_then(|line| line.split(' ').next()) == Some(&command)

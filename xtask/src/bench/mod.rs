@@ -9,6 +9,7 @@ mod serve;
 mod structures;
 mod system;
 mod table;
+mod tiers;
 
 use std::fs;
 use std::path::PathBuf;
@@ -29,7 +30,7 @@ pub struct Args {
     /// Also write every sample to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// How often each figure of nibble, serve, structures, system or disk is measured [default: 3, 5, 5, 15 and 7]
+    /// How often each figure of nibble, serve, structures, system, disk or spaces is measured [default: 3, 5, 5, 15, 7 and 5]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     runs: Option<u8>,
     /// Also draw the figures of nibble and system, as SVG files in this folder
@@ -41,6 +42,8 @@ pub struct Args {
     structures: structures::Args,
     #[command(flatten)]
     system: system::Args,
+    #[command(flatten)]
+    tiers: tiers::Args,
 }
 
 /// What a part of a suite has found.
@@ -65,6 +68,10 @@ enum Suite {
     System,
     /// Reads and fsync on an NVMe drive, beside Linux with ext4 in the same QEMU
     Disk,
+    /// Switching address spaces, and GUPS three ways, beside Linux in the same QEMU
+    Spaces,
+    /// Policies for tiers of memory, and the advisor, by a counter of cache misses
+    Tiers,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -95,6 +102,8 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Structures => structures::run(&args.structures, args.runs, &mut publish)?,
             Suite::System => system::run(&args.system, args.runs, &mut publish)?,
             Suite::Disk => publish("disk", system::run_on_disk(&args.system, args.runs)?)?,
+            Suite::Spaces => publish("spaces", system::run_on_spaces(&args.system, args.runs)?)?,
+            Suite::Tiers => tiers::run(&args.tiers, &mut publish)?,
         }
     }
     Ok(())

@@ -12,9 +12,9 @@ use crate::host::{self, process};
 use crate::image::Image;
 
 const PACKAGE: &str = "c-library";
-const HEADERS: [&str; 2] = ["libtwz/c/include", "userspace/nibble/c/include"];
+const HEADERS: [&str; 3] = ["libtwz/c/include", "userspace/nibble/c/include", "userspace/spacejmp/c/include"];
 /// How the names of the headers' functions start.
-const PREFIXES: [&str; 2] = ["twz_", "nibble_"];
+const PREFIXES: [&str; 4] = ["twz_", "nibble_", "vas_", "seg_"];
 /// tcc keeps sections of different names apart, and takes one of thread-local data.
 const MERGE: &str = "SECTIONS {
     .text : { *(.text .text.*) }

@@ -27,6 +27,7 @@ pub fn obstacle(options: &Options) -> Option<&'static str> {
         (options.needs_store, "has no persistent memory and no NVMe; leave out --nvm, --nvm-size and --disk"),
         (options.devices.has_any(), "takes no devices; leave out --forward, --device and --iommu"),
         (options.numa.is_some(), "has one memory node; leave out --numa"),
+        (options.tiers.sizes.is_some(), "has one kind of memory; leave out --tiers"),
         (options.icount, "cannot take --icount, which is QEMU's"),
         (options.profile.is_some(), "cannot take --profile"),
         (options.gdb, "has no port for gdb; leave out --gdb"),

@@ -125,7 +125,9 @@ impl Boot<'_> {
         let in_bochs = attempt.accel == Accel::Bochs;
         let store = options.store.as_deref().filter(|_| !in_bochs).map_or("auto", Store::kernel_word);
         let iommu = options.has_iommu().then(|| "iommu=required".to_owned());
-        let words: Vec<_> = iommu.into_iter().chain(options.kernel_args.iter().cloned()).collect();
+        let tier = options.tiers.sizes.filter(|sizes| sizes.is_nvm).map(|_| "nvm_tier=1".to_owned());
+        let words: Vec<_> =
+            iommu.into_iter().chain(tier).chain(options.kernel_args.iter().cloned()).collect();
         let command_line = &options::command_line(attempt.translation, store, &words);
         let payload = Payload { kernel: &kernel.file, initrd, command_line };
         let cd = match options.loader(attempt.accel) {

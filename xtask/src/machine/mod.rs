@@ -20,6 +20,7 @@ mod outcome;
 mod plan;
 mod qemu;
 mod store;
+pub mod tiers;
 
 use std::env;
 use std::ffi::OsString;

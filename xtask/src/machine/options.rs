@@ -9,6 +9,7 @@ use clap::{Parser, ValueEnum};
 
 use super::Store;
 use super::devices::Devices;
+use super::tiers::{Sizes, Tiers};
 use crate::host::tools::{self, Tool};
 use crate::image;
 use crate::profile::Profile;
@@ -64,6 +65,8 @@ pub struct Options {
     /// Divide the memory and the CPUs among N nodes
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=32))]
     pub numa: Option<u32>,
+    #[command(flatten)]
+    pub tiers: Tiers,
     /// The kernel's back end for address translation
     #[arg(long, default_value = "auto")]
     pub translation: Translation,
@@ -111,6 +114,9 @@ pub struct Options {
     /// The programs whose symbols gdb gets, besides the kernel's.
     #[arg(skip)]
     pub symbols: Vec<PathBuf>,
+    /// The value of QEMU's `-plugin`.
+    #[arg(skip)]
+    pub plugin: Option<String>,
 }
 
 impl Default for Options {
@@ -122,6 +128,11 @@ impl Default for Options {
 impl Options {
     pub fn cpus(&self) -> u32 {
         self.smp.unwrap_or(if self.icount { 1 } else { 2 })
+    }
+
+    /// The memory that the machine has when it starts.
+    pub fn memory(&self) -> u64 {
+        self.tiers.sizes.map_or(self.mem, Sizes::memory)
     }
 
     pub fn has_iommu(&self) -> bool {
@@ -153,6 +164,15 @@ impl Options {
     /// Refuses an initrd of `size` bytes that the machine could not hold along with its unpacked files.
     pub fn check_room(&self, size: u64) -> Result<()> {
         let (shown, needed) = (size.div_ceil(MIB), memory_for(size, self.firmware)?);
+        if let Some(sizes) = self.tiers.sizes {
+            let needed = (needed + sizes.overhead()).div_ceil(MIB);
+            let which = if sizes.is_nvm { "a fast tier" } else { "tiers" };
+            ensure!(
+                sizes.memory() >= needed * MIB,
+                "the guest's files take {shown} MiB, and booting with them takes {which} of {needed}M"
+            );
+            return Ok(());
+        }
         ensure!(
             self.mem >= needed,
             "the guest's files take {shown} MiB, and booting with them takes at least --mem {}M",

@@ -155,22 +155,21 @@ fn hardware(options: &Options, attempt: Attempt) -> Vec<String> {
 
     // 48 address bits give the emulated CPU 262,144 logical slots; the default of 40 gives 1,024.
     let default_cpu = if attempt.accel == Accel::Kvm { "host" } else { "max,phys-bits=48" };
-    let (cpus, mebibytes) = (options.cpus(), options.mem >> 20);
+    let (cpus, mebibytes) = (options.cpus(), options.memory() >> 20);
     add("-accel", word(attempt.accel));
     add("-cpu", options.cpu.clone().unwrap_or(default_cpu.into()));
-    let slot = |nvm: &Store| format!(",slots=1,maxmem={}M", mebibytes + nvm.size().div_ceil(MIB));
-    add(
-        "-m",
-        format!(
-            "{mebibytes}M{}",
-            options.store.as_deref().filter(|it| !it.is_disk).map(slot).unwrap_or_default()
-        ),
-    );
+    let store = options.store.as_deref().filter(|store| !store.is_disk).map(Store::size);
+    let tier = options.tiers.sizes.filter(|sizes| sizes.is_nvm).map(|sizes| sizes.slow);
+    let modules: Vec<u64> = store.into_iter().chain(tier).map(|size| size.div_ceil(MIB)).collect();
+    let slots = format!(",slots={},maxmem={}M", modules.len(), mebibytes + modules.iter().sum::<u64>());
+    add("-m", format!("{mebibytes}M{}", if modules.is_empty() { "" } else { &slots }));
+    options.plugin.iter().for_each(|plugin| add("-plugin", plugin.clone()));
     if options.icount {
         add("-icount", "shift=0,sleep=off".into());
     }
     let Some(nodes) = options.numa else {
         add("-smp", cpus.to_string());
+        arguments.extend(options.tiers.arguments(cpus));
         return arguments;
     };
     // A socket cannot span nodes, so each CPU gets its own.

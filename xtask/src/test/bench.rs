@@ -11,10 +11,10 @@ use super::{Check, checks, is_long};
 use crate::host::process;
 
 pub(super) fn checks() -> Vec<Check> {
-    let mut all = checks!("bench": shadowing_and_xor_save_writes, a_missing_peer_kernel_is_refused);
+    let mut all = checks!("bench": shadowing_and_xor_save_writes, a_missing_peer_kernel_is_refused, the_counter_finds_known_misses_in_the_right_tier);
     if is_long() {
         all.extend(
-            checks!("bench": every_structure_is_timed_beside_its_peers, the_system_is_measured_beside_linux, the_system_on_a_disk_is_too),
+            checks!("bench": every_structure_is_timed_beside_its_peers, the_system_is_measured_beside_linux, the_system_on_a_disk_is_too, the_system_switches_spaces_too, policies_and_advice_are_counted),
         );
     }
     all
@@ -100,4 +100,28 @@ fn the_system_is_measured_beside_linux() -> Result<()> {
 fn the_system_on_a_disk_is_too() -> Result<()> {
     let results = Results::of("disk --rows random --runs 2")?;
     results.has("microseconds", "cold random read, 4 KiB", &["Linux", "npt", "composed"])
+}
+
+fn the_system_switches_spaces_too() -> Result<()> {
+    let results = Results::of("spaces --rows 16 --runs 1")?;
+    results.has("instructions", "GUPS, 16 updates, switching", &["npt", "composed"])?;
+    results.has("microseconds", "GUPS, 16 updates, remapping", &["Linux", "npt", "composed"])
+}
+
+/// The program goes eleven times through 131,072 lines, which is eight times the cache.
+fn the_counter_finds_known_misses_in_the_right_tier() -> Result<()> {
+    let results = Results::of("tiers --workloads sweep")?;
+    for (row, column) in [("all slow", "slow"), ("all fast", "fast")] {
+        let share = results.figure("thousand misses", row, column)? / (11.0 * 131.072);
+        ensure!((0.99..1.02).contains(&share), "{row}: {share} times the misses");
+    }
+    Ok(())
+}
+
+fn policies_and_advice_are_counted() -> Result<()> {
+    let results = Results::of("tiers --workloads nibble,stencil")?;
+    for row in ["all slow", "migration only", "KLOC"] {
+        results.has("modelled ms", row, &["nibble"])?;
+    }
+    results.has("percent", "100%", &["stencil"])
 }

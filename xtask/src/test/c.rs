@@ -17,6 +17,7 @@ use crate::host::{self, process};
 pub const PART: &str = "c";
 const PROGRAM: &str = "twz-c";
 const TESTS: [&str; 4] = ["support.c", "objects.c", "pointers.c", "transactions.c"];
+const SPACE_TESTS: &str = "userspace/spacejmp/c/tests/spaces.c";
 const NIBBLE_TESTS: &str = "userspace/nibble/c/tests/nibble.c";
 
 pub(super) fn checks() -> Vec<Check> {
@@ -62,6 +63,7 @@ fn compile(programs: &Programs) -> Result<()> {
     let (posix, mut cc) = (source("posix"), cc(&programs.path(PROGRAM)));
     cc.arg("-iquote").arg(&posix).args([posix.join("main.c"), posix.join("support.c")]);
     cc.arg("-iquote").arg(own("")).arg(host::checkout().join(NIBBLE_TESTS));
+    cc.arg(host::checkout().join(SPACE_TESTS));
     process::output(cc.args(TESTS.map(own))).map(drop)
 }
 

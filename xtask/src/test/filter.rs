@@ -34,7 +34,9 @@ const PARTS: &[&str] = &[
     "runner",
     "security",
     "shell",
+    "spaces",
     "store",
+    "tiers",
     "travel",
     "tutorial",
 ];

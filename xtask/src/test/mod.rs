@@ -30,9 +30,11 @@ mod report;
 mod resume;
 mod security;
 mod shell;
+mod spaces;
 mod store;
 mod suite;
 mod terminal;
+mod tiers;
 mod transcript;
 mod travel;
 mod tutorial;
@@ -119,6 +121,8 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
         ports::checks(),
         nibble::checks(),
         store::checks(),
+        spaces::checks(),
+        tiers::checks(),
         tutorial::checks(),
         c::checks(),
         pipeline::checks(),
@@ -146,6 +150,7 @@ fn run_the_rest(filter: &Filter, report: &Report) -> Result<()> {
             "disk",
             "devices",
             "net",
+            "tiers",
             c::PART,
             ept::PART,
         ]

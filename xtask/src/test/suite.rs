@@ -23,6 +23,9 @@ const STORE_SIZE: u64 = 512 << 20;
 const CHAOS_NPT: &str = "--translation npt --kernel-arg logical_slots=64 --smp 2 --mem 256M";
 const SPARE_DRIVE: &str = "--device nvme,serial=spare --translation npt --kernel-arg logical_slots=64";
 const TRUSTED_DRIVE: &str = "--device nvme,serial=spare --translation composed --iommu off";
+/// The tests of tiers start their own service.
+const NO_POLICY: &str =
+    "twz tiers policy greedy >/dev/null; while pidof tierd >/dev/null; do usleep 1000; done;";
 /// The tests of `native` that differ most on a disk.
 const ABOUT_THE_STORE: &[&str] = &[
     "::store::",
@@ -32,7 +35,7 @@ const ABOUT_THE_STORE: &[&str] = &[
     "::the_btree_works_without_the_kernel",
 ];
 /// The tests that need a machine of their own, and run in the guest only in a suite that names them.
-const SET_APART: [&str; 3] = ["drivers::", "internet::", "paging::"];
+const SET_APART: [&str; 4] = ["drivers::", "internet::", "paging::", "tiers::"];
 
 #[derive(Clone, Default)]
 pub struct Suite {
@@ -45,6 +48,8 @@ pub struct Suite {
     pub topics: &'static [&'static str],
     pub tests: Vec<String>,
     pub runner_flags: &'static str,
+    /// Commands for the guest to run first, each with its semicolon.
+    pub setup: &'static str,
     /// What the guest's shell gets before the runner's name, such as assignments.
     pub environment: &'static str,
     /// The flags of `cargo xtask run`, or `None` for Linux.
@@ -92,10 +97,12 @@ impl Suite {
             ("chaos/npt", CHAOS_NPT),
             ("chaos/composed", "--translation composed --smp 2 --mem 256M"),
             ("chaos/disk", "--smp 2 --mem 128M"),
+            ("chaos/tiers", "--smp 2 --tiers 48M,256M"),
         ] {
             let suite = native(prefix, flags, &["::chaos::"]);
+            let setup = if flags.contains("--tiers") { NO_POLICY } else { "" };
             suites.push(
-                Self { runner_flags: "--timeout 840", environment: calls, ..suite }
+                Self { runner_flags: "--timeout 840", environment: calls, setup, ..suite }
                     .select(programs, filter)?,
             );
         }
@@ -106,6 +113,18 @@ impl Suite {
             native("devices/trusted", TRUSTED_DRIVE, &["drivers::pins::", "drivers::rights::"]),
         ] {
             suites.push(suite.select(programs, filter)?);
+        }
+        for suite in [
+            native("tiers/npt", "--tiers 96M,256M --translation npt", &["tiers::moving::"]),
+            native("tiers/disk", "--tiers 96M,256M --translation composed", &["tiers::moving::"]),
+            native("tiers/nvm", "--tiers 160M,nvm:256M", &["tiers::moving::"]),
+            // Moving files changes how many frames the kernel's heap has, and one test starts the network service.
+            Self {
+                runner_flags: "--no-leak-check --timeout 120",
+                ..native("tiers/service", "--tiers 96M,256M", &["tiers::policies::"])
+            },
+        ] {
+            suites.push(Self { setup: NO_POLICY, ..suite }.select(programs, filter)?);
         }
         let (prefix, runner_flags, machine) = ("bombs".into(), "--timeout 120", Some("--mem 128M"));
         suites.push(
@@ -256,11 +275,11 @@ impl Suite {
         for file in self.files {
             image.add_host(programs.path(file), format!("{GUEST_FOLDER}/{file}"))?;
         }
-        let Self { runner_flags, program, environment, .. } = self;
+        let Self { runner_flags, program, setup, environment, .. } = self;
         let long = if is_long() { format!("{LONG}=1") } else { String::new() };
         // BusyBox's shell would become its last command, and leave it with SIGQUIT ignored.
         let job = Job::exec(format!(
-            "{long} {environment} {GUEST_FOLDER}/runner {runner_flags} {GUEST_FOLDER}/{program} '{}'; exit",
+            "{setup} {long} {environment} {GUEST_FOLDER}/runner {runner_flags} {GUEST_FOLDER}/{program} '{}'; exit",
             tests.join("' '")
         ));
         let mut stderr = Vec::new();

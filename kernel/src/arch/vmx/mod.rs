@@ -70,9 +70,14 @@ pub fn memory_types() -> MemoryTypes {
     }
 }
 
-/// The EPT pointer for four levels of tables in write-back memory.
+pub fn has_accessed_bits() -> bool {
+    static HAS: Once<bool> = Once::new();
+    *HAS.call_once(|| controls().is_ok_and(|controls| controls.has_accessed_bits))
+}
+
+/// The EPT pointer for four levels of tables in write-back memory, with accessed bits if the CPU has them.
 fn pointer(root: Physical) -> u64 {
-    root.0 | 3 << 3 | u64::from(MemoryType::WRITE_BACK.0)
+    root.0 | u64::from(has_accessed_bits()) << 6 | 3 << 3 | u64::from(MemoryType::WRITE_BACK.0)
 }
 
 /// Returns as a guest under `root`, which must map all physical memory to itself.

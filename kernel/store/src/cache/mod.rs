@@ -119,6 +119,11 @@ impl<P: Page> Cache<P> {
         self.slots[frame as usize].page.as_ref()
     }
 
+    /// For one who gives the frame other memory with the same bytes.
+    pub fn page_mut(&mut self, frame: u32) -> Option<&mut P> {
+        self.slots[frame as usize].page.as_mut()
+    }
+
     #[inline]
     pub fn presence(&self, frame: u32) -> Presence {
         match &self.slots[frame as usize] {

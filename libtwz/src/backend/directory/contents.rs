@@ -80,7 +80,10 @@ impl Session {
         if !is_plain || spec.flags.contains(ObjectFlags::COUNT_MARKS) {
             return Err(Error::NoSuchCall.into());
         }
-        if !ObjectFlags::all().contains(spec.flags) || spec.reserved != 0 || spec.parent != ObjectId::NONE {
+        if !ObjectFlags::all().contains(spec.flags)
+            || spec.placement.tier().is_some_and(|tier| tier > 0)
+            || spec.parent != ObjectId::NONE
+        {
             return Err(Error::InvalidArgument.into());
         }
         check_settings(&spec.settings)?;

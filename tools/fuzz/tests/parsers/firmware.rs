@@ -47,7 +47,7 @@ fn a_damaged_nfit_gives_only_ranges_that_it_marks_as_persistent() {
                     .concat();
             table.windows(listed.len()).any(|bytes| bytes == listed)
         };
-        persistent_memory(&table).inspect(|range| assert!(is_listed(range))).count() == 2
+        persistent_memory(&table).inspect(|(range, _)| assert!(is_listed(range))).count() == 2
     });
 }
 

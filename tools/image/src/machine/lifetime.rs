@@ -32,7 +32,7 @@ impl Machine {
     ) -> Result<ObjectId> {
         let record = Record::new(spec, ObjectId::ROOT_CONTEXT)?.with(ownership);
         let is_context = spec.kind == Kind::Context as u32;
-        if spec.reserved | ownership.reserved != 0
+        if spec.placement.bits() | ownership.reserved != 0
             || is_context && !sources.is_empty()
             || spec.parent != ObjectId::NONE
         {

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use libtwz::event::{sleep_while_alive, wait_any};
 use libtwz::sys;
 use libtwz::view::{RUNTIME, View};
-use licorice_abi::{FOREVER, Registers};
+use licorice_abi::{FOREVER, ObjectId, Registers};
 use linux_raw_sys::general::{__NR_execve, AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, PATH_MAX, SIGKILL};
 use twix_shared::node::Kept;
 use twix_shared::program::{HEAD_SIZE, Script};
@@ -143,6 +143,8 @@ fn load(
 /// Leaves the process with one thread, no memory, and the descriptors that outlast a program.
 pub fn give_up_program(task: &mut Task) -> Result<()> {
     end_other_threads(task)?;
+    // SAFETY: the thread may be in a child of its view, which shows twix where that does.
+    unsafe { sys::become_view(ObjectId::NONE) }?;
     timers::delete_all(task)?;
     files::close_on_exec(task);
     let view = View::own();

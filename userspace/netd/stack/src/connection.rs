@@ -4,18 +4,17 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use smoltcp::iface::{SocketHandle, SocketSet};
-use smoltcp::socket::tcp::{self, CongestionControl, RecvError, SocketBuffer, State};
+use smoltcp::socket::tcp::{self, CongestionControl, RecvError, State};
 use smoltcp::time::{Duration, Instant};
 use twix_shared::Errno;
 use twix_shared::internet::state::{AT_END, CONNECTED, CONNECTING, OVER, SHUT};
 use twix_shared::internet::{Body, Setting};
 
 use crate::Object;
+use crate::buffers::Tcp;
 use crate::sockets::Key;
 use crate::wire::Wire;
 
-const BUFFER: usize = 64 << 10;
 /// How long a peer that owes an answer may be silent. It is twice the longest pause between two tries.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a finished connection answers a peer that has missed its last word. After ten seconds, smoltcp would drop the
@@ -35,9 +34,8 @@ pub enum Holder {
     Nobody,
 }
 
-pub struct Connection<O> {
-    pub sockets: SocketSet<'static>,
-    handle: SocketHandle,
+pub struct Connection<O: Object> {
+    pub inner: Tcp<O::Buffers>,
     pub is_loopback: bool,
     pub user: u32,
     pub holder: Holder,
@@ -55,10 +53,9 @@ pub struct Connection<O> {
 }
 
 impl<O: Object> Connection<O> {
-    pub fn new(is_loopback: bool, user: u32, holder: Holder, now: Instant) -> Self {
-        let [received, sent] = [(); 2].map(|()| SocketBuffer::new(vec![0; BUFFER]));
-        let (mut tcp, mut sockets) =
-            (tcp::Socket::new(received, sent), SocketSet::new(Vec::with_capacity(1)));
+    pub fn new(is_loopback: bool, user: u32, holder: Holder, now: Instant) -> Option<Self> {
+        let mut inner = Tcp::new()?;
+        let tcp = inner.socket();
         tcp.set_nagle_enabled(false);
         tcp.set_congestion_control(if is_loopback {
             CongestionControl::None
@@ -66,9 +63,8 @@ impl<O: Object> Connection<O> {
             CongestionControl::Reno
         });
         tcp.set_ack_delay(tcp.ack_delay().filter(|_| !is_loopback));
-        Self {
-            handle: sockets.add(tcp),
-            sockets,
+        Some(Self {
+            inner,
             is_loopback,
             user,
             holder,
@@ -80,11 +76,11 @@ impl<O: Object> Connection<O> {
             last_state: State::Closed,
             ended: None,
             due: None,
-        }
+        })
     }
 
     pub fn tcp(&mut self) -> &mut tcp::Socket<'static> {
-        self.sockets.get_mut(self.handle)
+        self.inner.socket()
     }
 
     /// As on Linux, a socket that is closed with bytes unread, or that lingers for no time, resets its connection.
@@ -125,7 +121,7 @@ impl<O: Object> Connection<O> {
             self.tcp().abort();
         }
         let end = self.ended.map(|ended| ended + AFTERLIFE);
-        self.due = if end.is_none_or(|end| now < end) { wire.drain(now, &mut self.sockets) } else { None };
+        self.due = if end.is_none_or(|end| now < end) { wire.drain(now, &mut self.inner.set) } else { None };
         match self.tcp().state() {
             State::Closed | State::TimeWait => self.finish(body, has_timed_out, now),
             state => (self.last_state, self.due) = (state, self.due.into_iter().chain(next_look).min()),
@@ -133,7 +129,7 @@ impl<O: Object> Connection<O> {
     }
 
     fn exchange(&mut self, body: Option<&Body>) {
-        let tcp: &mut tcp::Socket = self.sockets.get_mut(self.handle);
+        let tcp: &mut tcp::Socket = self.inner.socket();
         if self.holder == Holder::Nobody && tcp.can_recv() {
             return self.abort();
         }
@@ -162,7 +158,7 @@ impl<O: Object> Connection<O> {
 
     /// Applies the socket's settings. Returns when a silent peer is given up, and when to look again.
     fn watch_peer(&mut self, body: Option<&Body>, now: Instant) -> (Option<Instant>, Option<Instant>) {
-        let tcp: &mut tcp::Socket = self.sockets.get_mut(self.handle);
+        let tcp: &mut tcp::Socket = self.inner.socket();
         let is_at_rest = matches!(tcp.state(), State::Established | State::CloseWait | State::FinWait2);
         let waits = !is_at_rest || tcp.send_queue() > 0 || self.holder == Holder::Nobody;
         if !std::mem::replace(&mut self.waits, waits) && waits {

@@ -6,12 +6,15 @@
 //! | `sockets` | the sockets that programs have, their ports, and what programs ask |
 //! | `streams` | connecting, listening, and finding a segment's connection |
 //! | `connection` | one TCP connection, between smoltcp and a socket's streams |
+//! | `buffers` | its memory |
 //! | `datagrams` | UDP |
 //! | `card` | the card's address, and all its traffic but TCP |
 //! | `wire` | an interface of smoltcp, as a queue of frames |
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod buffers;
 mod card;
 mod connection;
 mod datagrams;
@@ -28,6 +31,7 @@ pub use smoltcp::time::Instant;
 use twix_shared::internet::Body;
 use twix_shared::{Errno, Result};
 
+pub use crate::buffers::{BUFFER_BYTES, Buffers};
 use crate::card::Card;
 pub use crate::card::Lease;
 use crate::connection::{Connection, Flow};
@@ -41,6 +45,10 @@ const BUDGET: usize = 256;
 
 /// The object that a program shares with the service.
 pub trait Object: Send + Sync {
+    type Buffers: Buffers;
+
+    /// Tells it which buffers its connection has.
+    fn adopt(&self, buffers: &Self::Buffers);
     fn body(&self) -> &Body;
     /// Whether its last descriptor has gone.
     fn is_closed(&self) -> bool;
@@ -55,7 +63,7 @@ pub trait Link: Send {
     fn flush(&mut self);
 }
 
-pub struct Stack<O> {
+pub struct Stack<O: Object> {
     sockets: BTreeMap<Key, Socket<O>>,
     /// For TCP and for UDP: the sockets that are bound to each port.
     ports: [BTreeMap<u16, Vec<Key>>; 2],

@@ -96,6 +96,7 @@ impl<O: Object> Stack<O> {
         object.body().peer.store(pack(flow.peer), SeqCst);
         object.body().change(u32::MAX, state);
         let connection = self.connections.get_mut(&flow).ok_or(Errno::CONNABORTED)?;
+        object.adopt(&connection.inner.buffers);
         (connection.holder, connection.object) = (Holder::Socket(key), Some(object));
         Ok(())
     }
@@ -150,7 +151,7 @@ impl<O: Object> Stack<O> {
             self.step(old);
             self.connections.remove(&old);
         }
-        Ok(Connection::new(self.is_own(*flow.peer.ip()), user, holder, self.now))
+        Connection::new(self.is_own(*flow.peer.ip()), user, holder, self.now).ok_or(Errno::NOBUFS)
     }
 
     /// Makes a stream socket idle again. It keeps its port.
@@ -205,7 +206,7 @@ impl<O: Object> Stack<O> {
                 if opens && connection.was_established {
                     connection.tcp().set_keep_alive(Some(Duration::ZERO));
                 }
-                wire.deliver(self.now, frame, &mut connection.sockets);
+                wire.deliver(self.now, frame, &mut connection.inner.set);
                 self.step(flow);
             }
             // That resets it.

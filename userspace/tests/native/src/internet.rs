@@ -2,14 +2,12 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use libtwz::abi::{CreateSpec, ObjectFlags, ObjectId, Protection};
 use libtwz::mapping::Mapping;
 use libtwz::sys;
-use libtwz::view::View;
 use twix_shared::Errno;
 use twix_shared::internet::{Body, FLAGS, NOTICE, Notice, Request};
 use twix_shared::node::{self, BODY_OFFSET};
@@ -18,6 +16,7 @@ use crate::support::*;
 
 tests![
     sockets_leave_no_object_behind,
+    a_socket_that_connects_again_and_again_keeps_no_buffers,
     a_user_gets_half_of_the_sockets_and_root_the_rest,
     the_gate_refuses_foreign_objects_and_guessed_keys,
     scribbling_on_a_socket_harms_no_other,
@@ -43,15 +42,6 @@ fn gate() -> ObjectId {
     Mapping::new(NOTICE, Protection::READ).unwrap().at::<Notice>(0).gate.get()
 }
 
-fn object_of(socket: &impl AsRawFd) -> Mapping {
-    let mut status = std::mem::MaybeUninit::<libc::stat>::zeroed();
-    // SAFETY: the call fills the structure, for which zeros are valid too.
-    let inode =
-        unsafe { (libc::fstat(socket.as_raw_fd(), status.as_mut_ptr()), status.assume_init().st_ino).1 };
-    let (_, entry) = View::own().entries().find(|(_, entry)| entry.id.low == inode).unwrap();
-    Mapping::new(entry.id, Protection::READ_WRITE).unwrap()
-}
-
 fn sockets_leave_no_object_behind() {
     let work = || {
         let (mut ends, listener, datagrams) =
@@ -69,6 +59,25 @@ fn sockets_leave_no_object_behind() {
     for object in (0..20).flat_map(|_| work()).flatten() {
         until(|| !exists(object.id()));
     }
+}
+
+fn a_socket_that_connects_again_and_again_keeps_no_buffers() {
+    let address = libc::sockaddr_in {
+        sin_family: libc::AF_INET as _,
+        sin_port: 9_u16.to_be(),
+        sin_addr: libc::in_addr { s_addr: Ipv4Addr::LOCALHOST.to_bits().to_be() },
+        sin_zero: [0; 8],
+    };
+    // SAFETY: the call takes no pointer.
+    let socket = unsafe { libc::socket(libc::AF_INET, libc::SOCK_STREAM, 0) };
+    for _ in 0..20 {
+        // SAFETY: the call reads the address.
+        let outcome =
+            unsafe { libc::connect(socket, (&raw const address).cast(), size_of_val(&address) as _) };
+        assert_eq!((outcome, std::io::Error::last_os_error().kind()), (-1, ErrorKind::ConnectionRefused));
+    }
+    let id = object_of(&socket).id();
+    until(|| sys::object_tied(id, ObjectId::NONE, &mut [Default::default()]) == Ok(0));
 }
 
 fn a_user_gets_half_of_the_sockets_and_root_the_rest() {

@@ -17,6 +17,7 @@ mod library;
 mod paging;
 mod programs;
 mod support;
+mod tiers;
 
 use std::process::ExitCode;
 
@@ -24,7 +25,7 @@ type Test = (&'static str, fn());
 
 fn main() -> ExitCode {
     let modules = kernel::MODULES.iter().chain(library::MODULES).chain([&programs::TESTS, &internet::TESTS]);
-    let modules = modules.chain(drivers::MODULES).chain(paging::MODULES);
+    let modules = modules.chain(drivers::MODULES).chain(paging::MODULES).chain(tiers::MODULES);
     let mut tests =
         modules.copied().flatten().map(|(path, test)| (path.trim_start_matches("native::"), test));
     let wanted = std::env::args().nth(1).unwrap_or_default();

@@ -6,6 +6,7 @@ mod growth;
 mod linux;
 mod ratio;
 mod runner;
+mod spaces;
 
 use std::path::PathBuf;
 
@@ -18,7 +19,7 @@ use crate::machine::options::parse_kernel_word;
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Options for system and disk")]
+#[command(next_help_heading = "Options for system, disk and spaces")]
 pub struct Args {
     /// Only these parts of system
     #[arg(long, value_name = "PARTS", value_delimiter = ',')]
@@ -48,6 +49,10 @@ enum Part {
 
 pub fn run_on_disk(args: &Args, runs: Option<u8>) -> Result<Findings> {
     disk::time(&Runner::build(args)?, runs.map_or(7, usize::from))
+}
+
+pub fn run_on_spaces(args: &Args, runs: Option<u8>) -> Result<Findings> {
+    spaces::measure(&Runner::build(args)?, runs.map_or(5, usize::from))
 }
 
 pub fn run(

@@ -209,6 +209,7 @@ impl Outside {
             let quick = quick.chunks(TESTS_PER_MACHINE).map(|tests| (tests, flags));
             let batches = quick.chain(slow.chunks(1).map(|tests| (tests, self.flags.slow)));
             suites.extend(batches.map(|(tests, runner_flags)| Suite {
+                setup: "",
                 prefix: self.name.into(),
                 topics: &[],
                 program: self.driver,

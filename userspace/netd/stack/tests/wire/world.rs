@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::atomic::AtomicBool;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 
-use licorice_net::{Instant, Link, MAX_FRAME, Object, Stack};
+use licorice_net::{BUFFER_BYTES, Buffers, Instant, Link, MAX_FRAME, Object, Stack};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::time::Duration;
 use smoltcp::wire::*;
@@ -34,7 +35,25 @@ impl Memory {
     }
 }
 
+pub struct Bytes(Vec<AtomicU8>);
+
+// SAFETY: the vector is never used in any other way.
+unsafe impl Buffers for Bytes {
+    fn new() -> Option<Self> {
+        // SAFETY: zeros are atomics.
+        Some(Self(unsafe { Box::new_zeroed_slice(BUFFER_BYTES).assume_init() }.into()))
+    }
+
+    fn start(&self) -> NonNull<u8> {
+        NonNull::from(&self.0[..]).cast()
+    }
+}
+
 impl Object for Memory {
+    type Buffers = Bytes;
+
+    fn adopt(&self, _: &Bytes) {}
+
     fn body(&self) -> &Body {
         &self.0.0
     }

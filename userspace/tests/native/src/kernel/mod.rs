@@ -13,6 +13,7 @@ mod objects;
 mod outsiders;
 mod ranges;
 mod rights;
+mod sampling;
 mod store;
 mod sync;
 mod threads;
@@ -37,9 +38,11 @@ pub const MODULES: &[&[crate::Test]] = &[
     translation::TESTS,
     arguments::TESTS,
     memory::TESTS,
+    sampling::TESTS,
     store::pages::TESTS,
     store::lifetime::TESTS,
     store::loading::TESTS,
     store::contexts::TESTS,
     store::pressure::TESTS,
+    store::converting::TESTS,
 ];

@@ -5,6 +5,7 @@ mod damaged;
 mod permissions;
 mod posix;
 mod scribbles;
+mod spaces;
 mod stores;
 mod structures;
 mod trace;
@@ -20,6 +21,7 @@ pub const MODULES: &[&[crate::Test]] = &[
     typed::TESTS,
     transactions::TESTS,
     stores::TESTS,
+    spaces::TESTS,
     structures::TESTS,
     waiting::TESTS,
     posix::TESTS,

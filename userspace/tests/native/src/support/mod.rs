@@ -5,12 +5,14 @@ mod process;
 mod random;
 mod service;
 mod thread;
+mod writers;
 
 pub use object::*;
 pub use process::*;
 pub use random::*;
 pub use service::*;
 pub use thread::*;
+pub use writers::*;
 
 use libtwz::abi::{InfoFlags, Medium, OBJECT_SIZE, ObjectId, SystemInfo};
 use libtwz::sys;

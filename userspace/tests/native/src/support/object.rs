@@ -1,5 +1,6 @@
 //! Raw objects that a test reads and writes only by copying, so that any kernel call on them is safe.
 
+use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -9,6 +10,7 @@ use libtwz::abi::{
 };
 use libtwz::mapping::Mapping;
 use libtwz::sys::{self, Result};
+use libtwz::view::View;
 
 use super::PAGE;
 
@@ -175,4 +177,14 @@ pub fn range_spec(operation: RangeOperation, pages: std::ops::Range<u64>) -> Ran
         length: (pages.end - pages.start) * PAGE,
         ..RangeSpec::default()
     }
+}
+
+/// The object behind a socket.
+pub fn object_of(socket: &impl AsRawFd) -> Mapping {
+    let mut status = std::mem::MaybeUninit::<libc::stat>::zeroed();
+    // SAFETY: the call fills the structure, for which zeros are valid too.
+    let inode =
+        unsafe { (libc::fstat(socket.as_raw_fd(), status.as_mut_ptr()), status.assume_init().st_ino).1 };
+    let (_, entry) = View::own().entries().find(|(_, entry)| entry.id.low == inode).unwrap();
+    Mapping::new(entry.id, Protection::READ_WRITE).unwrap()
 }

@@ -4,8 +4,8 @@ use std::arch::naked_asm;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libtwz::abi::{
-    CALL_BASE, Call, Hold, Kind, OBJECT_SIZE, ObjectFlags, ObjectId, Ownership, Protection, Settings,
-    USER_END, UpcallSpec, slot_address,
+    CALL_BASE, Call, Hold, Kind, OBJECT_SIZE, ObjectFlags, ObjectId, Ownership, Placement, Protection,
+    Settings, USER_END, UpcallSpec, slot_address,
 };
 
 use super::worker::{KINDS, REMEMBERED, RESULTS, SLOTS, Worker};
@@ -190,6 +190,15 @@ impl Worker {
         };
         let rarer = self.bits(!0) | !(ObjectFlags::HIDDEN | ObjectFlags::DELETED).bits();
         ObjectFlags::from_bits_retain(self.bits(usual.bits()) & rarer & !unwanted.bits())
+    }
+
+    /// Not every machine has a second one, and none has a third.
+    pub fn tier(&mut self) -> u8 {
+        self.pick(&[0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 2])
+    }
+
+    pub fn placement(&mut self) -> Placement {
+        Placement::on(self.tier()) | Placement::from_bits_retain(self.bits(Placement::PINNED.bits()))
     }
 
     pub fn settings(&mut self) -> Settings {

@@ -1,8 +1,11 @@
 //! The random tester's calls: every one but `PowerOff`.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use libtwz::abi::{
-    Call, Channel, Control, CopyRange, CreateSpec, GateSpec, GateStack, Kind, ObjectFlags, ObjectId, PinSpec,
-    Protection, RangeSpec, Resources, SpawnSpec, SyncOperation,
+    Call, Channel, Control, CopyRange, CreateSpec, GateSpec, GateStack, Kind, OBJECT_SIZE, ObjectFlags,
+    ObjectId, PinSpec, PlaceFlags, PlaceSpec, Placement, Policy, PolicyFlags, Protection, RangeSpec,
+    Resources, SpawnSpec, SyncOperation,
 };
 
 use super::worker::{self, REMEMBERED, RESULTS, Worker};
@@ -24,6 +27,8 @@ pub const WEIGHTS: &[(Call, u64)] = {
         (SystemInfo, 10), (SystemIo, 10), (SystemCollect, 4), (SystemIdle, 4), (ThreadPin, 10), (ViewTake, 30),
         (ObjectAdvise, 60), (StoreBarrier, 10), (PagerAppoint, 4), (PagerMount, 2), (PagerServe, 2),
         (DeviceList, 10), (DeviceAttach, 15), (DeviceDetach, 4), (DevicePin, 80), (DeviceUnpin, 10),
+        (SystemNodes, 5), (ObjectPlace, 150), (ObjectLocate, 20), (ObjectSample, 60), (ObjectConvert, 40),
+        (TierGovern, 10), (TierPolicy, 5), (TierChanges, 10),
     ]
 };
 
@@ -77,7 +82,7 @@ impl Worker {
             flags: self.flags(ObjectFlags::all()),
             settings: self.settings(),
             hold: self.hold_or_none(),
-            reserved: self.one_in(64).into(),
+            placement: if self.one_in(4) { self.placement() } else { Placement::empty() },
             anchor: if self.one_in(4) { self.any_id() } else { ObjectId::NONE },
             parent: if kind == Kind::View && !self.one_in(8) {
                 self.id_of(Kind::View)
@@ -195,6 +200,26 @@ impl Worker {
                 let arguments = words!(self.device(); self.input(&spec), self.output());
                 make(self, arguments);
             }
+            Call::ObjectPlace => {
+                let (offset, bitmap) = (if self.one_in(2) { 0 } else { self.page() }, self.place());
+                let spec = PlaceSpec {
+                    placement: self.placement(),
+                    flags: PlaceFlags::from_bits_retain(self.below(32) as u32),
+                    offset: self.mostly(offset),
+                    length: if self.one_in(2) { self.length() } else { OBJECT_SIZE - offset },
+                    bitmap: if self.one_in(8) { self.mostly(bitmap) } else { 0 },
+                    most: self.pick(&[0, 1, 70, u64::MAX, u64::MAX]),
+                };
+                let arguments = words!(id; self.input(&spec));
+                make(self, arguments);
+            }
+            Call::TierGovern => {
+                let [files, others, kernel, read_ahead] = [(); 4].map(|()| self.tier());
+                let flags = PolicyFlags::from_bits_retain(self.below(4) as u32);
+                let policy = Policy { name: [0xff; 16], flags, files, others, kernel, read_ahead };
+                let arguments = words!(; self.input(&policy));
+                make(self, arguments);
+            }
             Call::ContextLimit => {
                 let limits = Resources {
                     frames: 100 + self.random.below(4000),
@@ -253,7 +278,18 @@ impl Worker {
             Call::ContextStat => words!(context; self.output(), self.below(100)),
             Call::GateCall => words!(self.id_of(Kind::Gate), self.id_of(Kind::Gate)),
             Call::SystemInfo => words!(; self.output(), self.below(400), self.below(2)),
-            Call::SystemIdle => words!(; self.output(), self.below(9)),
+            Call::ObjectLocate => words!(id; self.output(), self.below(900)),
+            Call::ObjectSample => {
+                let size = self.pick(&[0, 0, 1, 9]);
+                words!(id; self.below(2), self.output(), self.mostly(size), self.output())
+            }
+            Call::ObjectConvert => {
+                words!(self.id_of(Kind::Data); self.below(1 + self.board.uses_store.load(Relaxed)))
+            }
+            Call::TierPolicy => words!(; self.output(), self.below(40)),
+            Call::SystemIdle | Call::SystemNodes | Call::TierChanges => {
+                words!(; self.output(), self.below(9))
+            }
             Call::SystemIo => {
                 let channel =
                     if self.is_root() { self.mostly(Channel::Random as u64) } else { self.below(5) };

@@ -1,6 +1,7 @@
 //! Persistent objects within one boot. The machine must have a store.
 
 pub mod contexts;
+pub mod converting;
 pub mod lifetime;
 pub mod loading;
 pub mod pages;
