@@ -43,7 +43,7 @@ impl Format {
             Self::Extended if !entry.is_present() => Entry::ABSENT,
             Self::Extended => {
                 let execute = if protection.contains(Protection::EXECUTE) { EXTENDED_EXECUTE } else { 0 };
-                Entry(table.0 | entry.0 & (PRESENT | WRITABLE) | execute)
+                Entry(table.0 | entry.0 & (PRESENT | WRITABLE) | execute | EXTENDED_ACCESSED)
             }
         }
     }

@@ -79,11 +79,7 @@ fn boot() -> io::Result<()> {
     }
     env::set_current_dir(HOME).map_err(about(HOME))?;
     let notice = network::post_notice();
-    // This forks, so it comes before there is a second thread.
     resume::start_all();
-    if let Err(error) = notice.and_then(network::start) {
-        log(format_args!("there will be no network: {error}"));
-    }
     let open = |port| File::options().read(true).write(true).open(port).map_err(about(port));
     let (job, link) = match read_job(JOB_PATH.as_ref()) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -92,14 +88,21 @@ fn boot() -> io::Result<()> {
         }
         job => (job?, Link::framed(open(HOST_PORT)?, open(HOST_PORT)?)?),
     };
-    perform(&job, link, &mut signals)
+    let shell = Shell::start(&job);
+    // This takes a thread, so it comes after the last fork.
+    if let Err(error) = notice.and_then(network::start) {
+        log(format_args!("there will be no network: {error}"));
+    }
+    sys::own_view_pages().map_err(io::Error::other).map_err(about("its view"))?;
+    perform(&job, shell, link, &mut signals)
 }
 
 fn run_as_program(job: &Path) -> io::Result<()> {
     let (job, mut signals) = (read_job(job)?, Signals::catch(&relay::SIGNALS)?);
     let (input, output) =
         (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-    perform(&job, Link::framed(input.into(), output.into())?, &mut signals)
+    let link = Link::framed(input.into(), output.into())?;
+    perform(&job, Shell::start(&job), link, &mut signals)
 }
 
 fn read_job(path: &Path) -> io::Result<Job> {
@@ -108,8 +111,8 @@ fn read_job(path: &Path) -> io::Result<Job> {
         .map_err(about(path.display()))
 }
 
-fn perform(job: &Job, mut link: Link, signals: &mut Signals) -> io::Result<()> {
-    let shell = Shell::start(job).map_err(about("cannot start the shell"));
+fn perform(job: &Job, shell: io::Result<Shell>, mut link: Link, signals: &mut Signals) -> io::Result<()> {
+    let shell = shell.map_err(about("cannot start the shell"));
     let status = match shell.and_then(|shell| relay::run(&mut link, shell, signals)) {
         Ok(status) => status,
         Err(error) => link.send_problem(&format!("session: {error}")).map(|()| FAILED)?,

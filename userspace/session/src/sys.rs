@@ -1,6 +1,6 @@
 //! The system calls that `std` does not offer, behind safe functions.
 //!
-//! The process has one thread, which is what makes [`spawn_session`] sound.
+//! The process has one thread until the shell has started, which is what makes [`spawn_session`] and [`fork_as`] sound.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Read, Write};
@@ -13,6 +13,8 @@ use std::{mem, ptr};
 
 use hostlink::WindowSize;
 use libc::{c_int, c_short, pid_t};
+use libtwz::view::View;
+use licorice_abi::{PAGE_SIZE, RangeOperation, RangeSpec};
 
 use crate::account::Account;
 
@@ -133,6 +135,24 @@ pub fn open_terminal() -> io::Result<(File, File)> {
     Ok((master, unsafe { File::from_raw_fd(slave) }))
 }
 
+/// Gives the pages of the process's view, which has twix's state, frames of their own. Some start as shared ones, and the first
+/// process must go on when no frame is left to copy them to.
+pub fn own_view_pages() -> libtwz::sys::Result<()> {
+    let (view, mut next) = (View::own().id()?, 0);
+    while let Some(offset) = libtwz::sys::object_seek(view, next)? {
+        let page = RangeSpec {
+            operation: RangeOperation::Allocate as u32,
+            offset,
+            length: PAGE_SIZE,
+            ..RangeSpec::default()
+        };
+        // SAFETY: this changes neither contents nor protection.
+        unsafe { libtwz::sys::object_range(view, &page) }?;
+        next = offset + PAGE_SIZE;
+    }
+    Ok(())
+}
+
 pub fn resize(terminal: &File, size: WindowSize) -> io::Result<()> {
     let size = libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: the request reads one `winsize`.
@@ -140,8 +160,6 @@ pub fn resize(terminal: &File, size: WindowSize) -> io::Result<()> {
 }
 
 /// Starts `command` as the leader of a new session, with `terminal` as its controlling terminal.
-///
-/// `Command::spawn` could do this only through a socket pair, and the guest has no sockets.
 pub fn spawn_session(mut command: Command, terminal: Option<&File>) -> io::Result<pid_t> {
     // SAFETY: the process has one thread, so the child may do whatever the parent could.
     let child = check(unsafe { libc::fork() })?;

@@ -16,6 +16,13 @@ pub fn await_log_service() -> io::Result<bool> {
     Ok(twz(&["log", "runner: started"])?.success() && twz(&["log"])?.success())
 }
 
+/// Has the first process reap an orphan, and so touch the pages that its first signal takes. Says whether it has.
+pub fn await_reaper() -> io::Result<bool> {
+    let script =
+        "orphan=$(sleep 1000 >/dev/null & echo $!); while kill -9 $orphan 2>/dev/null; do usleep 1000; done";
+    Ok(Command::new("/bin/sh").args(["-c", script]).status()?.success())
+}
+
 /// If standard output is a pipe, waits until it is empty.
 pub fn await_reader() -> io::Result<()> {
     let is_pipe = File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?.file_type().is_fifo();

@@ -44,7 +44,9 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> io::Result<ExitCode> {
     let tests = options.select()?;
     // Whatever the system sets up on first use is set up now, and charged to no test.
-    if options.check_leaks && !(census::await_log_service()? && options.trial("--list").passes()?) {
+    if options.check_leaks
+        && !(census::await_log_service()? && census::await_reaper()? && options.trial("--list").passes()?)
+    {
         return Err(io::Error::other("the warm-up failed"));
     }
     let mut failed = 0;

@@ -36,7 +36,8 @@ fn saw(object: &Raw, pages: &[u64]) {
 
 fn a_sample_has_the_pages_that_were_used_since_the_last() {
     let (object, last) = (Raw::numbered(600), OBJECT_SIZE / PAGE - 1);
-    assert!(used(&object).len() >= 600 && used(&object).is_empty());
+    let counts = [used(&object).len(), used(&object).len()];
+    assert!(counts[0] >= 600 && counts[1] == 0, "{counts:?}");
     for _ in 0..3 {
         assert_eq!(object.get(3 * PAGE), 4);
         [520, last].into_iter().for_each(|page| object.set(page * PAGE, page + 1));
@@ -47,12 +48,12 @@ fn a_sample_has_the_pages_that_were_used_since_the_last() {
 
 fn a_use_through_an_alias_or_on_another_thread_counts() {
     let (object, window) = (Raw::numbered(400), Raw::new());
-    window.alias(AliasShared, 0..100, &object, 300).unwrap();
+    window.alias(AliasShared, 0..100, &object, 320).unwrap();
     used(&object);
     for _ in 0..3 {
-        assert_eq!(window.get(30 * PAGE), 331);
+        assert_eq!(window.get(30 * PAGE), 351);
         std::thread::scope(|scope| _ = scope.spawn(|| object.set(70 * PAGE, 1)));
-        saw(&object, &[70, 330]);
+        saw(&object, &[70, 350]);
     }
 }
 
