@@ -22,6 +22,9 @@ const IDLE_WHEN_SHORT: u64 = 4;
 /// A group that has been wanted back this often stays up for [`MEMORY`] ticks after its last use, and so stops bouncing.
 const BOUNCES: u8 = 3;
 const MEMORY: u64 = 200;
+/// So many uses that are over within a tick bring a group up. The way up and down again costs what reading all of it four times in
+/// slow memory loses, and such a use is taken to read half.
+const SHORT_USES: u8 = 8;
 const DIRECTORY: u64 = 0o040_000;
 const SOCKET: u64 = 0o140_000;
 
@@ -134,7 +137,7 @@ impl Groups {
         let Some(group) = self.groups.get_mut(&id) else { return };
         let earlier = if self.now - group.used > MEMORY { 0 } else { group.bounces };
         (group.bounces, group.used) = (earlier.saturating_add(group.is_down.into()), self.now);
-        if is_open || group.bounces >= BOUNCES {
+        if is_open || group.bounces >= SHORT_USES {
             self.put(id, false);
         }
     }
