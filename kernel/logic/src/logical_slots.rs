@@ -3,7 +3,7 @@
 //! A freed slot is *dirty*: TLBs may still translate it to its last object. That is harmless while no view points
 //! at it, so slots are flushed in batches, just before they are reused.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use core::ops::Range;
 
 use crate::page_map::overlap;
@@ -31,10 +31,24 @@ pub enum Need {
     Eviction,
 }
 
+/// The words of a bitmap that are not zero, by their numbers.
+type Slots = BTreeMap<u32, u64>;
+
+fn take_first(slots: &mut Slots) -> Option<u32> {
+    let mut word = slots.first_entry()?;
+    let slot = word.key() * u64::BITS + word.get().trailing_zeros();
+    *word.get_mut() &= word.get() - 1;
+    if *word.get() == 0 {
+        word.remove();
+    }
+    Some(slot)
+}
+
 pub struct LogicalSlots<Owner> {
     never_used: Range<u32>,
-    clean: BTreeSet<u32>,
-    dirty: BTreeSet<u32>,
+    clean: Slots,
+    dirty: Slots,
+    dirty_count: usize,
     owners: BTreeMap<u32, Owner>,
     /// Where the search for a victim goes on.
     hand: u32,
@@ -44,17 +58,18 @@ impl<Owner: Copy> LogicalSlots<Owner> {
     pub const fn new(slots: Range<u32>) -> Self {
         Self {
             never_used: slots,
-            clean: BTreeSet::new(),
-            dirty: BTreeSet::new(),
+            clean: Slots::new(),
+            dirty: Slots::new(),
+            dirty_count: 0,
             owners: BTreeMap::new(),
             hand: 0,
         }
     }
 
     pub fn take(&mut self, owner: Owner) -> Result<u32, Need> {
-        let slot = match self.clean.pop_first() {
+        let slot = match take_first(&mut self.clean) {
             Some(slot) => slot,
-            None if self.dirty.len() >= FLUSH_BATCH => return Err(Need::Flush),
+            None if self.dirty_count >= FLUSH_BATCH => return Err(Need::Flush),
             None => self
                 .never_used
                 .find(|slot| !reserved().any(|hole| hole.contains(slot)))
@@ -66,11 +81,15 @@ impl<Owner: Copy> LogicalSlots<Owner> {
 
     pub fn free(&mut self, slot: u32) {
         self.owners.remove(&slot);
-        self.dirty.insert(slot);
+        *self.dirty.entry(slot / u64::BITS).or_default() |= 1 << (slot % u64::BITS);
+        self.dirty_count += 1;
     }
 
     pub fn flushed(&mut self) {
-        self.clean.append(&mut self.dirty);
+        for (number, word) in core::mem::take(&mut self.dirty) {
+            *self.clean.entry(number).or_default() |= word;
+        }
+        self.dirty_count = 0;
     }
 
     pub fn owner(&self, slot: u32) -> Option<Owner> {
@@ -87,6 +106,8 @@ impl<Owner: Copy> LogicalSlots<Owner> {
 
 #[cfg(test)]
 mod tests {
+    use alloc::collections::BTreeSet;
+
     use super::*;
 
     #[test]

@@ -69,7 +69,18 @@ fn give_frames(start: *mut u8, count: usize) {
 }
 
 fn size_class(layout: Layout) -> Option<usize> {
-    SIZES.iter().position(|&size| layout.size() <= size).filter(|_| layout.align() <= ALIGNMENT)
+    /// The least class for each size, in units of the alignment.
+    static CLASSES: [u8; SIZES[SIZES.len() - 1] / ALIGNMENT + 1] = {
+        let (mut classes, mut units) = ([0; _], 1);
+        while units < classes.len() {
+            let before = classes[units - 1];
+            classes[units] = before + (units * ALIGNMENT > SIZES[before as usize]) as u8;
+            units += 1;
+        }
+        classes
+    };
+    let class = CLASSES.get(layout.size().div_ceil(ALIGNMENT)).filter(|_| layout.align() <= ALIGNMENT);
+    class.map(|&class| class.into())
 }
 
 /// # Safety

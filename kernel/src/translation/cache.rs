@@ -158,13 +158,14 @@ impl Cache {
             Place::Vacant(place) => place.insert(Table::new()?),
         };
         // A table that was write-protected as a whole passes that on to its entries before it is opened again.
-        let link = Entry::load(directory, number as usize);
+        let (link, words) = (Entry::load(directory, number as usize), table.words());
         if link.is_present() && !link.is_writable() {
-            (0..TABLE_PAGES as usize)
-                .for_each(|index| Entry::load(table, index).read_only().store(table, index));
+            for index in 0..TABLE_PAGES as usize {
+                Entry::of(words, index).read_only().write(words, index);
+            }
         }
         let blank = format.page(Physical(0), protection, MemoryType::WRITE_BACK).borrowed_if(are_borrowed);
-        work(Filler { words: table.words(), blank, format: *format, is_sampled });
+        work(Filler { words, blank, format: *format, is_sampled });
         format.link(table.address(), Protection::all()).store(directory, number as usize);
         Ok(())
     }

@@ -101,12 +101,13 @@ impl TwoLevel {
     }
 
     fn logical_slot(&mut self, owner: (Key, bool)) -> Result<u32, Shortage> {
-        if let Some(&slot) = self.assigned.get(&owner) {
-            return Ok(slot);
-        }
+        let place = match self.assigned.entry(owner) {
+            Place::Occupied(place) => return Ok(*place.get()),
+            Place::Vacant(place) => place,
+        };
         loop {
             match self.slots.take(owner) {
-                Ok(slot) => return Ok(*self.assigned.entry(owner).or_insert(slot)),
+                Ok(slot) => return Ok(*place.insert(slot)),
                 Err(Need::Eviction) => return Err(Shortage::LogicalSlots),
                 Err(Need::Flush) => {
                     shootdown::flush_everywhere();
