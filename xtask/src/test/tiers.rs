@@ -75,18 +75,21 @@ fn a_reboot_keeps_what_was_made_persistent_and_nothing_else() -> Result<()> {
     Ok(())
 }
 
-/// With `--icount` the samples fall on the same instructions each time.
+/// With `--icount` the host's load does not reach the samples. A placement takes effect while its program runs, so that one
+/// is kept running until its last object is down.
 fn advice_ranks_a_programs_objects_and_is_applied() -> Result<()> {
     let script = r#"set -e; cd /tmp; printf 'CPU: $0.03\r\nDRAM 5/GB/h\r\nslow = 2\r\n' >prices; printf '1 100\n8M 20\n' >curve
-        twz advise --prices prices --cache 1M --save profile -- bench-tiers search 1 25 >advice
+        twz advise --prices prices --cache 1M --save profile -- bench-tiers search >advice
         awk '$4 ~ /^made/ { print int($1), $4 }' advice; grep -c '#' advice; tail -1 advice
         twz advise --prices prices --profile profile --misses curve | grep ^cache
-        twz advise --profile profile --slow 50 -- bench-tiers search 2 5 | awk '{ print ($3 > 3200 && $4 > 3200) }'
+        twz advise --profile profile --slow 50 -- bench-tiers search 2 1000000000 &
+        until twz tiers | grep -q ' 0/3072 .* pinned:1 '; do :; done
+        twz tiers | awk '$6 ~ /^pinned/ && $2 ~ /[0-9][0-9][0-9][0-9]/ { print $2 }' | sort; killall bench-tiers; wait $! || echo $?
         twz advise --prices prices --profile profile --apply -- sh -c 'echo ran; exit 7' 2>/dev/null || echo $?
         echo 'fsat 1' >>prices; twz advise --prices prices -- true 2>&1 || twz advise --cache 1 -- sh -c 'sleep 1; false' 2>&1"#;
     exec("--tiers 128M,256M --icount --program tools/bench-tiers", script)?.exits(1)?.prints(
         "4 made:0\n12 made:1\n12 made:2\n11\ntimes: modelled from the firmware's latencies, since slow memory made the run no slower\n\
-        cache: 8 MiB\n1\nran\n7\n\
+        cache: 8 MiB\n0/3072\n1024/0\n2592/480\n143\nran\n7\n\
         twz: prices: line 4: `fsat` is none of cpu, fast, slow, cache and threshold, with or without `capacity` or `used`\n\
         twz: sh: it failed while it was profiled (exit status: 1)\n",
     )?;
