@@ -15,6 +15,7 @@ pub(super) fn checks() -> Vec<Check> {
     checks!("net":
         redis_clients_drive_nibble_on_linux,
         redis_clients_drive_nibble_in_a_guest_and_a_reboot_keeps_their_data,
+        redis_clients_drive_nibble_with_its_store_on_a_disk,
         redis_clients_drive_redis_in_a_guest_and_a_reboot_keeps_their_data,
     )
 }
@@ -101,8 +102,15 @@ fn cut_power(guest: Running, drive: &Drive) -> Result<()> {
 }
 
 fn redis_clients_drive_nibble_in_a_guest_and_a_reboot_keeps_their_data() -> Result<()> {
-    let (drive, serve, sign) =
-        (Drive::new()?, "nibble serve /home/s --port 6379", "listening on 0.0.0.0:6379");
+    drive_nibble_across_a_power_cut(Drive::new()?)
+}
+
+fn redis_clients_drive_nibble_with_its_store_on_a_disk() -> Result<()> {
+    drive_nibble_across_a_power_cut(Drive::new()?.into_disk())
+}
+
+fn drive_nibble_across_a_power_cut(drive: Drive) -> Result<()> {
+    let (serve, sign) = ("nibble serve /home/s --port 6379", "listening on 0.0.0.0:6379");
     let (guest, port) = boot(&drive, "", &format!("nibble create /home/s --size 4M && {serve}"), sign)?;
     write(port)?;
     cut_power(guest, &drive)?;
