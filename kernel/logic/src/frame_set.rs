@@ -1,4 +1,4 @@
-//! An ordered set of frame numbers, which is small when they lie close together.
+//! An ordered set of frame or slot numbers, which is small when they lie close together.
 
 use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
@@ -49,8 +49,23 @@ impl FrameSet {
     }
 
     pub fn pop_first(&mut self) -> Option<u32> {
-        let (index, word) = self.words.first_key_value()?;
-        Some(index * 64 + word.trailing_zeros()).inspect(|&frame| self.remove(frame))
+        let mut word = self.words.first_entry()?;
+        let frame = word.key() * 64 + word.get().trailing_zeros();
+        self.count -= 1;
+        *word.get_mut() &= word.get() - 1;
+        if *word.get() == 0 {
+            word.remove();
+        }
+        Some(frame)
+    }
+
+    /// Leaves `other` empty.
+    pub fn append(&mut self, other: &mut Self) {
+        for (index, added) in core::mem::take(other).words {
+            let word = self.words.entry(index).or_default();
+            self.count += (added & !*word).count_ones() as usize;
+            *word |= added;
+        }
     }
 
     pub fn iter_from(&self, first: u32) -> impl Iterator<Item = u32> + use<'_> {
@@ -80,5 +95,15 @@ mod tests {
             assert_eq!((set.len(), set.contains(frame)), (model.len(), model.contains(&frame)));
             assert!(set.iter_from(frame).eq(model.range(frame..).copied()));
         }
+    }
+
+    #[test]
+    fn appending_empties_one_set_into_another_and_counts_each_number_once() {
+        let (mut set, mut other) = (FrameSet::default(), FrameSet::default());
+        [1, 70].into_iter().for_each(|frame| set.insert(frame));
+        [2, 70, 200].into_iter().for_each(|frame| other.insert(frame));
+        set.append(&mut other);
+        assert_eq!((set.len(), other.len(), other.pop_first()), (4, 0, None));
+        assert!(set.iter_from(0).eq([1, 2, 70, 200]));
     }
 }

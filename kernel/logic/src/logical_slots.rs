@@ -6,6 +6,7 @@
 use alloc::collections::BTreeMap;
 use core::ops::Range;
 
+use crate::frame_set::FrameSet;
 use crate::page_map::overlap;
 
 /// How many dirty slots make a flush worth more than using new ones.
@@ -31,45 +32,30 @@ pub enum Need {
     Eviction,
 }
 
-/// The words of a bitmap that are not zero, by their numbers.
-type Slots = BTreeMap<u32, u64>;
-
-fn take_first(slots: &mut Slots) -> Option<u32> {
-    let mut word = slots.first_entry()?;
-    let slot = word.key() * u64::BITS + word.get().trailing_zeros();
-    *word.get_mut() &= word.get() - 1;
-    if *word.get() == 0 {
-        word.remove();
-    }
-    Some(slot)
-}
-
 pub struct LogicalSlots<Owner> {
     never_used: Range<u32>,
-    clean: Slots,
-    dirty: Slots,
-    dirty_count: usize,
+    clean: FrameSet,
+    dirty: FrameSet,
     owners: BTreeMap<u32, Owner>,
     /// Where the search for a victim goes on.
     hand: u32,
 }
 
 impl<Owner: Copy> LogicalSlots<Owner> {
-    pub const fn new(slots: Range<u32>) -> Self {
+    pub fn new(slots: Range<u32>) -> Self {
         Self {
             never_used: slots,
-            clean: Slots::new(),
-            dirty: Slots::new(),
-            dirty_count: 0,
+            clean: FrameSet::default(),
+            dirty: FrameSet::default(),
             owners: BTreeMap::new(),
             hand: 0,
         }
     }
 
     pub fn take(&mut self, owner: Owner) -> Result<u32, Need> {
-        let slot = match take_first(&mut self.clean) {
+        let slot = match self.clean.pop_first() {
             Some(slot) => slot,
-            None if self.dirty_count >= FLUSH_BATCH => return Err(Need::Flush),
+            None if self.dirty.len() >= FLUSH_BATCH => return Err(Need::Flush),
             None => self
                 .never_used
                 .find(|slot| !reserved().any(|hole| hole.contains(slot)))
@@ -81,15 +67,11 @@ impl<Owner: Copy> LogicalSlots<Owner> {
 
     pub fn free(&mut self, slot: u32) {
         self.owners.remove(&slot);
-        *self.dirty.entry(slot / u64::BITS).or_default() |= 1 << (slot % u64::BITS);
-        self.dirty_count += 1;
+        self.dirty.insert(slot);
     }
 
     pub fn flushed(&mut self) {
-        for (number, word) in core::mem::take(&mut self.dirty) {
-            *self.clean.entry(number).or_default() |= word;
-        }
-        self.dirty_count = 0;
+        self.clean.append(&mut self.dirty);
     }
 
     pub fn owner(&self, slot: u32) -> Option<Owner> {
