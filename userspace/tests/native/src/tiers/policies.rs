@@ -15,6 +15,7 @@ tests![
     a_file_goes_down_whole_when_it_is_closed_and_comes_up_when_it_is_opened,
     an_open_file_goes_down_when_it_is_idle_and_a_pinned_one_never,
     a_file_that_keeps_being_wanted_stops_bouncing,
+    a_file_that_is_used_only_briefly_comes_up_no_sooner_than_the_eighth_time,
     an_idle_socket_goes_down_with_its_buffers,
     each_policy_puts_new_memory_where_it_says,
     hot_pages_come_up_and_cold_ones_make_room,
@@ -32,6 +33,18 @@ impl Governor {
         let line = BufReader::new(service.stdout.take().unwrap()).lines().next();
         assert_eq!(line.unwrap().unwrap(), format!("policy: {policy}"));
         Self(service)
+    }
+
+    /// The service sees nothing of `work` until it is over.
+    fn stopped_for(&self, work: impl FnOnce()) {
+        let pid = self.0.id() as i32;
+        // SAFETY: the process is our child, and no status is written.
+        let signal = |number| assert_eq!(unsafe { libc::kill(pid, number) }, 0);
+        signal(libc::SIGSTOP);
+        // SAFETY: as above.
+        assert_eq!(unsafe { libc::waitpid(pid, std::ptr::null_mut(), libc::WUNTRACED) }, pid);
+        work();
+        signal(libc::SIGCONT);
     }
 }
 
@@ -94,6 +107,19 @@ fn a_file_that_keeps_being_wanted_stops_bouncing() {
     };
     assert!((1..).find(stays_up) > Some(1));
     until(|| is_wholly_on(id, 1));
+}
+
+fn a_file_that_is_used_only_briefly_comes_up_no_sooner_than_the_eighth_time() {
+    let (service, folder) = (Governor::start("kloc"), Folder::new());
+    let id = written(&folder.join("file")).1;
+    until(|| is_wholly_on(id, 1));
+    let comes_up = |_: &u32| {
+        service.stopped_for(|| read(&File::open(folder.join("file")).unwrap()));
+        outlast_a_closed_file(&folder);
+        is_wholly_on(id, 0)
+    };
+    let uses = (1..).find(comes_up);
+    assert!(uses >= Some(8), "{uses:?}");
 }
 
 fn an_idle_socket_goes_down_with_its_buffers() {
